@@ -1,0 +1,3 @@
+from bide.verdicts.policy import Policy
+
+__all__ = ["Policy"]

@@ -1,0 +1,189 @@
+"""Calls to the API server, as raw bytes.
+
+Credentials and transport come from the `kubernetes` package. Its models are left out: callers
+decode the bytes into structs of the few fields that they read. No call is repeated here, as only
+the caller knows whether that is safe.
+"""
+
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import msgspec
+import yaml
+from kubernetes.aio import config
+from kubernetes.aio.client.configuration import Configuration
+from kubernetes.aio.client.rest import RESTClientObject
+
+from bide.errors import BideError
+from bide.verdicts.objects import Status, StatusDetails
+
+Query = Mapping[str, str | int]
+
+_CALL_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+_CONTENT_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+}
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class ClusterError(BideError):
+    """The cluster cannot be used at all: no usable kubeconfig, or a missing permission."""
+
+
+class ApiError(BideError):
+    """A call that failed. With `status.code` 0 no reply came, and the call may have worked."""
+
+    def __init__(self, status: Status) -> None:
+        super().__init__(status.message or f"the API server answered {status.code}")
+        self.status = status
+
+    @property
+    def code(self) -> int:
+        return self.status.code
+
+    @property
+    def retry_after(self) -> int:
+        """The seconds that the server asked us to stay away, or 0."""
+        return self.status.details.retry_after_seconds if self.status.details else 0
+
+    @property
+    def can_clear(self) -> bool:
+        """Whether the same call may work later with nothing changed."""
+        return self.code in (0, 401, 408, 429) or self.code >= 500
+
+
+def core_path(resource: str, namespace: str | None, name: str = "") -> str:
+    """The path of a core/v1 collection or object. Without a namespace, of all namespaces."""
+    scope = f"namespaces/{quote(namespace, safe='')}/" if namespace else ""
+    return f"/api/v1/{scope}{resource}" + (f"/{quote(name, safe='')}" if name else "")
+
+
+class Client:
+    """One connection pool to one cluster. `namespace` is the context's default."""
+
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self._settings = Configuration()
+        self._settings.connection_pool_maxsize = 0  # a watch must never wait for a free slot
+        self._rest: Any = None
+        self.namespace = "default"
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(
+        cls, kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
+    ) -> AsyncIterator[Self]:
+        """Use the given kubeconfig, `KUBECONFIG`, the pod's own account, or `~/.kube/config`."""
+        client = cls(os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG"), context)
+        await client._load_credentials()
+        try:
+            yield client
+        finally:
+            await client._rest.close()
+
+    async def _load_credentials(self) -> None:
+        source = self._kubeconfig or "~/.kube/config"
+        try:
+            if not self._kubeconfig and not self._context and _POD_NAMESPACE.exists():
+                source = "the pod's service account"
+                config.load_incluster_config(self._settings)
+                self.namespace = _POD_NAMESPACE.read_text().strip()
+            else:
+                loader = await config.load_kube_config(
+                    source, self._context, self._settings, persist_config=False
+                )
+                self.namespace = loader.current_context["context"].get("namespace", "default")
+            self._rest = self._rest or RESTClientObject(self._settings)
+        except (config.ConfigException, OSError, TypeError, ValueError, yaml.YAMLError) as error:
+            raise ClusterError(f"cannot load credentials from {source}: {error}") from error
+
+    async def get(self, path: str, query: Query | None = None) -> bytes:
+        return await self._call("GET", path, query)
+
+    async def create(self, path: str, body: object, query: Query | None = None) -> bytes:
+        return await self._call("POST", path, query, body)
+
+    async def replace(self, path: str, body: object) -> bytes:
+        """Write a whole object: a compare-and-swap, if it carries its `resourceVersion`."""
+        return await self._call("PUT", path, None, body)
+
+    async def patch(
+        self, path: str, body: object, kind: Literal["merge", "strategic"] = "merge"
+    ) -> bytes:
+        """Change some fields. `metadata.uid` and `.resourceVersion` in the body guard the write."""
+        return await self._call("PATCH", path, None, body, _CONTENT_TYPES[kind])
+
+    async def delete(self, path: str, options: object = None) -> bytes:
+        return await self._call("DELETE", path, None, options)
+
+    async def stream(
+        self, path: str, query: Query, *, silence: float
+    ) -> AsyncGenerator[bytes, None]:
+        """Yield `b""` once connected, then runs of whole lines as they come.
+
+        A stream that says nothing for `silence` seconds is taken to be broken.
+        """
+        timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
+        async with self._open("GET", path, query, None, "application/json", timeout) as reply:
+            yield b""
+            partial = b""
+            async for chunk in reply.content.iter_any():
+                lines, _, partial = (partial + chunk).rpartition(b"\n")
+                if lines:
+                    yield lines
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        async with self._open(method, path, query, body, content_type, _CALL_TIMEOUT) as reply:
+            return await reply.read()
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: object,
+        content_type: str,
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = self._settings.host.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
+        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "bide"}
+        for auth in (await self._settings.auth_settings()).values():
+            headers[auth["key"]] = auth["value"]
+        try:
+            sent = await self._rest.request(method, url, headers, body, _request_timeout=timeout)
+            async with sent.response as reply:
+                if reply.status == 401:
+                    await self._load_credentials()  # a token from an exec plugin has run out
+                if reply.status >= 400:
+                    raise ApiError(_refusal(reply, await reply.read()))
+                yield reply
+        except (aiohttp.ClientError, OSError) as error:
+            cause = str(error) or "timed out"
+            message = f"no reply from the API server at {self._settings.host}: {cause}"
+            raise ApiError(Status(reason="NoReply", message=message)) from error
+
+
+def _refusal(reply: aiohttp.ClientResponse, body: bytes) -> Status:
+    try:
+        status = msgspec.json.decode(body, type=Status)
+    except msgspec.DecodeError:  # the fairness filter and proxies answer in plain text
+        status = Status(message=body.decode(errors="replace").strip())
+    details = status.details or StatusDetails()
+    if (pause := reply.headers.get("Retry-After", "")).isdecimal():
+        details = msgspec.structs.replace(details, retry_after_seconds=int(pause))
+    return msgspec.structs.replace(status, code=reply.status, details=details)

@@ -1,0 +1,161 @@
+"""A live copy of one collection: list, then watch, and list again when the watch has expired."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
+
+from bide.kube.backoff import pause_after
+from bide.kube.client import ApiError, Client, ClusterError, Query
+from bide.verdicts.objects import Fields, Metadata, Status
+
+log = logging.getLogger(__name__)
+
+_PAGE = 500
+# The server closes each watch after this long, so a longer silence proves a stalled stream.
+_WATCH_SECONDS = 25
+
+
+class HasMetadata(Protocol):
+    @property
+    def metadata(self) -> Metadata: ...
+
+
+T = TypeVar("T", bound=HasMetadata)
+
+
+class _ListMetadata(Fields, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class _Page(msgspec.Struct, Generic[T]):
+    metadata: _ListMetadata
+    items: list[T] | None = None
+
+
+class _Change(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+class _Bookmark(Fields, frozen=True):
+    metadata: _ListMetadata
+
+
+_decode_changes = msgspec.json.Decoder(_Change).decode_lines
+
+
+async def pages(
+    client: Client, path: str, kind: type[T], query: Query | None = None
+) -> AsyncIterator[tuple[list[T], str]]:
+    """Read a collection a page at a time. Yields the items and the list's resource version."""
+    page_type: Any = _Page[kind]  # type: ignore[valid-type]
+    token = ""
+    while True:
+        body = await client.get(path, {**(query or {}), "limit": _PAGE, "continue": token})
+        page: _Page[T] = msgspec.json.decode(body, type=page_type)
+        yield page.items or [], page.metadata.resource_version
+        if not (token := page.metadata.next_page):
+            return
+
+
+class Informer(Generic[T]):
+    """Keeps `objects`, by UID, equal to a collection, for as long as `run` runs.
+
+    `on_change(old, new)` is called for each difference: `old` is None for a new object, and `new`
+    is None for one that is gone, also when it went during an outage. `current` is set while the
+    watch is connected. While it is clear, the copy may be behind.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        kind: type[T],
+        *,
+        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        query: Query | None = None,
+    ) -> None:
+        self.objects: dict[str, T] = {}
+        self.current = asyncio.Event()
+        self._client = client
+        self._path = path
+        self._kind = kind
+        self._decode = msgspec.json.Decoder(kind).decode
+        self._on_change = on_change
+        self._query = dict(query or {})
+        self._version = ""  # empty while a list is needed
+
+    async def run(self) -> None:
+        """Follow the collection through any outage. Raises only if refused from the start."""
+        failures, ever_connected = 0, False
+        while True:
+            try:
+                if not self._version:
+                    await self._list()
+                await self._watch()
+            except ApiError as error:
+                if self.current.is_set():
+                    failures, ever_connected = 0, True
+                self.current.clear()
+                if error.code in (401, 403, 404) and not ever_connected:
+                    raise ClusterError(f"cannot watch {self._path}: {error}") from error
+                if error.code not in (0, 429):  # expired, or from a server that lost its history
+                    self._version = ""
+                failures += 1
+                if failures == 1 and error.code != 410:
+                    log.warning("lost sight of %s, and will keep trying: %s", self._path, error)
+                await asyncio.sleep(pause_after(error, failures, longest=2))
+
+    async def _list(self) -> None:
+        gone, version = set(self.objects), ""
+        async for items, version in pages(self._client, self._path, self._kind, self._query):  # noqa: B007
+            for item in items:
+                gone.discard(item.metadata.uid)
+                self._store(item)
+        for uid in gone:
+            self._drop(uid)
+        self._version = version
+
+    async def _watch(self) -> None:
+        query = self._query | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": _WATCH_SECONDS,
+        }
+        stream = self._client.stream(self._path, query, silence=_WATCH_SECONDS + 5)
+        async with aclosing(stream):
+            async for lines in stream:
+                self.current.set()
+                self.apply(lines)
+
+    def apply(self, lines: bytes) -> None:
+        """Take in whole lines of a watch stream."""
+        for change in _decode_changes(lines):
+            if change.type == "ERROR":
+                raise ApiError(msgspec.json.decode(change.object, type=Status))
+            if change.type == "BOOKMARK":
+                mark = msgspec.json.decode(change.object, type=_Bookmark)
+                self._version = mark.metadata.resource_version
+                continue
+            item = self._decode(change.object)
+            self._version = item.metadata.resource_version
+            if change.type == "DELETED":
+                self._drop(item.metadata.uid, item)
+            else:
+                self._store(item)
+
+    def _store(self, item: T) -> None:
+        old = self.objects.get(item.metadata.uid)
+        if old is None or old.metadata.resource_version != item.metadata.resource_version:
+            self.objects[item.metadata.uid] = item
+            self._on_change(old, item)
+
+    def _drop(self, uid: str, last_state: T | None = None) -> None:
+        if old := self.objects.pop(uid, None):
+            self._on_change(last_state or old, None)

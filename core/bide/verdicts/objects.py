@@ -1,0 +1,240 @@
+"""The fields of Kubernetes objects that bide reads.
+
+Decoding skips every other field, which is where the speed comes from. The structs hold no
+cycles, so they stay out of the garbage collector's sight.
+"""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+
+def epoch(moment: datetime | None) -> float | None:
+    """Seconds since the epoch. A time without a zone is UTC, as everywhere in Kubernetes."""
+    if moment is None:
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+class Fields(Struct, rename="camel", frozen=True, gc=False):
+    """Base of every struct that mirrors a Kubernetes object."""
+
+
+class OwnerReference(Fields, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Fields, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    annotations: dict[str, str] = {}  # noqa: RUF012
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def owner(self) -> OwnerReference | None:
+        """The controller, or else the only owner."""
+        owners = self.owner_references
+        for owner in owners:
+            if owner.controller:
+                return owner
+        return owners[0] if len(owners) == 1 else None
+
+
+class Named(Fields, frozen=True):
+    name: str = ""
+
+
+class Resources(Fields, frozen=True):
+    requests: dict[str, str | int | float] | None = None
+    limits: dict[str, str | int | float] | None = None
+
+
+class Container(Fields, frozen=True):
+    name: str = ""
+    image: str = ""
+    restart_policy: str = ""
+    resources: Resources = Resources()
+
+
+class PodSpec(Fields, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    node_name: str = ""
+    scheduler_name: str = ""
+    service_account_name: str = ""
+    restart_policy: str = ""
+    active_deadline_seconds: int | None = None
+    image_pull_secrets: tuple[Named, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+
+
+class Waiting(Fields, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Fields, frozen=True):
+    started_at: datetime | None = None
+
+
+class Terminated(Fields, frozen=True):
+    """How a container ended. The application can write `message`, so it decides nothing."""
+
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    finished_at: datetime | None = None
+
+
+class ContainerState(Fields, frozen=True):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Fields, frozen=True):
+    name: str = ""
+    image: str = ""
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+    restart_count: int = 0
+    started: bool | None = None
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the container runs, or ever did."""
+        state = self.state
+        return bool(state.running or state.terminated or self.last_state.terminated or self.started)
+
+
+class Condition(Fields, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class PodStatus(Fields, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    nominated_node_name: str = ""
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Fields, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def statuses(self) -> tuple[ContainerStatus, ...]:
+        """Every container's status, in the order in which the kubelet starts them."""
+        return self.status.init_container_statuses + self.status.container_statuses
+
+    def waiting(self) -> Iterator[tuple[ContainerStatus, Waiting]]:
+        for status in self.statuses:
+            if status.state.waiting:
+                yield status, status.state.waiting
+
+    def condition(self, kind: str) -> Condition | None:
+        for condition in self.status.conditions:
+            if condition.type == kind:
+                return condition
+        return None
+
+    def container(self, name: str) -> Container:
+        """The named container's spec, or an empty one."""
+        for container in self.spec.containers + self.spec.init_containers:
+            if container.name == name:
+                return container
+        return Container(name)
+
+    def is_sidecar(self, name: str) -> bool:
+        """Whether this is an init container that runs beside the others."""
+        return any(
+            c.name == name and c.restart_policy == "Always" for c in self.spec.init_containers
+        )
+
+
+class ObjectReference(Fields, frozen=True):
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    field_path: str = ""
+
+
+class EventSeries(Fields, frozen=True):
+    last_observed_time: datetime | None = None
+
+
+class Event(Fields, frozen=True):
+    metadata: Metadata = Metadata()
+    involved_object: ObjectReference = ObjectReference()
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    first_timestamp: datetime | None = None
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+    series: EventSeries | None = None
+
+    @property
+    def first_seen(self) -> float | None:
+        return epoch(self.first_timestamp or self.event_time or self.metadata.creation_timestamp)
+
+    @property
+    def last_seen(self) -> float:
+        repeated = self.series.last_observed_time if self.series else None
+        return epoch(repeated or self.last_timestamp) or self.first_seen or 0.0
+
+    @property
+    def container(self) -> str:
+        """The container that the Event is about, from `spec.containers{main}`, or ""."""
+        return self.involved_object.field_path.partition("{")[2].rstrip("}")
+
+    def is_about(self, pod: Pod) -> bool:
+        """Whether this is about that very pod, and not an earlier one of the same name."""
+        subject, meta = self.involved_object, pod.metadata
+        if subject.kind not in ("Pod", ""):
+            return False
+        if subject.uid and meta.uid:
+            return subject.uid == meta.uid
+        namespace = subject.namespace or self.metadata.namespace
+        return subject.name == meta.name and (
+            namespace == meta.namespace or not (namespace and meta.namespace)
+        )
+
+
+class StatusDetails(Fields, frozen=True):
+    kind: str = ""
+    retry_after_seconds: int = 0
+
+
+class Status(Fields, frozen=True):
+    """A refused call. `code` is 0 when no reply came, or when a log line does not give it."""
+
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: StatusDetails | None = None

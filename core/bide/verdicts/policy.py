@@ -1,0 +1,201 @@
+"""How long to wait for each kind of trouble, and how often to start again."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from types import MappingProxyType
+from typing import Any, NoReturn, Self, TypedDict, Unpack
+
+from bide.errors import BideError
+from bide.verdicts.duration import DurationError, format_duration, parse_duration
+
+POLICY_ANNOTATION = "bide/policy"
+FORMAT_VERSION = 1
+
+
+class PolicyError(BideError, ValueError):
+    """A policy that cannot be used. The message names the option."""
+
+
+@dataclass(frozen=True)
+class Option:
+    default: timedelta | int
+    meaning: str
+
+
+OPTIONS: Mapping[str, Option] = MappingProxyType(
+    {
+        "fail_grace": Option(
+            timedelta(seconds=35),
+            "An image that is missing or forbidden, or a container that keeps crashing. "
+            "The default lets the kubelet try three times.",
+        ),
+        "config_grace": Option(
+            timedelta(minutes=5),
+            "A registry that wants credentials, or a missing Secret, ConfigMap, key or claim. "
+            "These often heal.",
+        ),
+        "pull_grace": Option(
+            timedelta(minutes=30), "A throttled pull, or a registry that is down."
+        ),
+        "start_wait": Option(
+            timedelta(hours=1),
+            "A node that is slow to attach volumes, set up the network, pull or start a container.",
+        ),
+        "node_wait": Option(timedelta(hours=1), "No present node could hold the pod."),
+        "capacity_wait": Option(
+            timedelta(hours=24), "A busy cluster, or an autoscaler that reports progress."
+        ),
+        "quota_wait": Option(
+            timedelta(hours=24), "A full quota. The tail of a wide fan-out queues for hours."
+        ),
+        "api_wait": Option(timedelta(hours=24), "An API error that can clear."),
+        "unknown_wait": Option(timedelta(minutes=30), "Trouble that could be of either kind."),
+        "resubmits": Option(10, "New pods for a task, after faults of the platform."),
+        "unknown_resubmits": Option(2, "New pods for a task, after endings with no known cause."),
+    }
+)
+
+
+class PolicyOptions(TypedDict, total=False):
+    """The keywords of `Policy`, for functions that pass them on."""
+
+    fail_grace: str | timedelta
+    config_grace: str | timedelta
+    pull_grace: str | timedelta
+    start_wait: str | timedelta
+    node_wait: str | timedelta
+    capacity_wait: str | timedelta
+    quota_wait: str | timedelta
+    api_wait: str | timedelta
+    unknown_wait: str | timedelta
+    resubmits: int
+    unknown_resubmits: int
+
+
+class Policy:
+    """One frozen set of waits and budgets: `Policy(pull_grace="30m", resubmits=3)`.
+
+    A policy remembers which options it was `given`. Only those are stored, and only those
+    override the policy beneath it, so a pod can change one option and inherit the server's others.
+    """
+
+    fail_grace: timedelta
+    config_grace: timedelta
+    pull_grace: timedelta
+    start_wait: timedelta
+    node_wait: timedelta
+    capacity_wait: timedelta
+    quota_wait: timedelta
+    api_wait: timedelta
+    unknown_wait: timedelta
+    resubmits: int
+    unknown_resubmits: int
+    given: Mapping[str, Any]
+
+    def __init__(self, /, **options: Unpack[PolicyOptions]) -> None:
+        given = {name: _checked(name, value) for name, value in sorted(options.items())}
+        defaults = {name: option.default for name, option in OPTIONS.items()}
+        vars(self).update(defaults, **given, given=MappingProxyType(given))
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a Policy is frozen")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Policy) and self.given == other.given
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.given.items()))
+
+    def __repr__(self) -> str:
+        return f"Policy({', '.join(f'{k}={v!r}' for k, v in self._spelt().items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_json, (self.to_json(),)
+
+    def over(self, base: "Policy") -> "Policy":
+        """This policy's given options, and `base` for the rest."""
+        return Policy(**{**base.given, **self.given})
+
+    def within(self, caps: "Policy") -> "Policy":
+        """This policy, with no option above the value that `caps` gives it."""
+        lowered = {name: cap for name, cap in caps.given.items() if getattr(self, name) > cap}
+        return Policy(**{**self.given, **lowered})
+
+    def to_json(self) -> str:
+        """The value of the `bide/policy` annotation."""
+        return json.dumps({"version": FORMAT_VERSION, **self._spelt()}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """Read the value of the `bide/policy` annotation."""
+        try:
+            return cls.from_mapping(json.loads(text))
+        except PolicyError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise PolicyError(f"the policy is not JSON: {error}") from None
+
+    @classmethod
+    def from_toml(cls, text: str) -> Self:
+        """Read the text of a policy file. Its `[caps]` are checked, and left to the server."""
+        return cls(**SitePolicy.from_toml(text).defaults.given)
+
+    @classmethod
+    def from_mapping(cls, stored: object) -> Self:
+        """Read options by name, beside an optional `version`."""
+        if not isinstance(stored, Mapping):
+            raise PolicyError("a policy is a table of options, such as pull_grace")
+        options = {str(name): value for name, value in stored.items()}
+        if (version := options.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise PolicyError(
+                f"the policy has version {version!r}, and this bide reads {FORMAT_VERSION}"
+            )
+        return cls(**options)
+
+    def _spelt(self) -> dict[str, str | int]:
+        return {
+            name: format_duration(value) if isinstance(value, timedelta) else value
+            for name, value in self.given.items()
+        }
+
+
+def _checked(name: str, value: object) -> timedelta | int:
+    if name not in OPTIONS:
+        from difflib import get_close_matches
+
+        close = get_close_matches(name[:40], OPTIONS, n=1)
+        advice = f"did you mean {close[0]}?" if close else f"the options are {', '.join(OPTIONS)}"
+        raise PolicyError(f"unknown option {name[:40]!r}; {advice}")
+    if isinstance(OPTIONS[name].default, timedelta):
+        try:
+            return parse_duration(value)
+        except DurationError as error:
+            raise PolicyError(f"{name}: {error}") from None
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
+        raise PolicyError(f"{name}: {value!r} is not a whole number of 0 or more")
+    return value
+
+
+@dataclass(frozen=True)
+class SitePolicy:
+    """A server's policy, and the caps on what a pod may ask for."""
+
+    defaults: Policy = Policy()  # noqa: RUF009 (frozen)
+    caps: Policy = Policy()  # noqa: RUF009
+
+    @classmethod
+    def from_toml(cls, text: str) -> Self:
+        """Read a policy file: options at the top, and optionally more under `[caps]`."""
+        try:
+            stored = tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise PolicyError(f"the policy is not TOML: {error}") from None
+        caps = Policy.from_mapping(stored.pop("caps", {}))
+        return cls(Policy.from_mapping(stored), caps)
+
+    def resolve(self, wanted: Policy) -> Policy:
+        """The policy in force for a pod or task that asks for `wanted`."""
+        return wanted.over(self.defaults).within(self.caps)
