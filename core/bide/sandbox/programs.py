@@ -1,0 +1,77 @@
+"""Programs from conda-forge, installed once into a per-user cache."""
+
+import fcntl
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from bide.errors import BideError
+
+KUBERNETES = "1.34.3"
+CONTROL_PLANE = ("etcd", f"kubernetes-client=={KUBERNETES}", f"kubernetes-server=={KUBERNETES}")
+"""The packages that a sandbox runs. `kubernetes-server` brings the kubelet with it."""
+
+
+class SandboxError(BideError):
+    """The sandbox could not be installed, started or steered."""
+
+
+def install(*specs: str) -> Path:
+    """Install conda-forge packages, and return the folder that holds their programs.
+
+    Each set of specs has a prefix of its own under `$XDG_CACHE_HOME/bide`. Once it is complete,
+    no network is needed. Concurrent callers take turns, and an interrupted install is done again.
+    """
+    wanted = sorted(set(specs))
+    if not wanted:
+        raise ValueError("name at least one package")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "bide"
+    key = "\n".join([sys.platform, platform.machine(), *wanted])
+    prefix = cache / "programs-v1" / hashlib.sha256(key.encode()).hexdigest()[:16]
+    complete = prefix / ".complete"
+    try:
+        if not complete.exists():
+            prefix.parent.mkdir(parents=True, exist_ok=True)
+            with prefix.with_suffix(".lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not complete.exists():
+                    shutil.rmtree(prefix, ignore_errors=True)
+                    _download(wanted, prefix, cache / "downloads", lock.fileno())
+                    complete.write_text(key)
+    except OSError as error:
+        raise SandboxError(
+            f"cannot install into {cache}: {error.strerror}. "
+            "Set XDG_CACHE_HOME to a folder that you can write."
+        ) from error
+    return prefix / "bin"
+
+
+def _download(specs: list[str], prefix: Path, downloads: Path, lock: int) -> None:
+    """Run rattler in a process of its own, since its threads cannot be interrupted.
+
+    The process shares the lock, so nobody else enters the prefix while it may still write there,
+    and it exits when its standard input closes, so it does not outlive us.
+    """
+    print(f"bide: installing {', '.join(specs)} from conda-forge, once", file=sys.stderr)
+    script = Path(__file__).with_name("_download.py")
+    with subprocess.Popen(
+        [sys.executable, "-P", script, prefix, downloads, *specs],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        pass_fds=[lock],
+        start_new_session=True,
+    ) as child:
+        assert child.stdout
+        try:
+            complaint = " ".join(child.stdout.read().split())
+            child.wait()
+        finally:
+            child.kill()
+    if child.returncode:
+        raise SandboxError(complaint or f"the installer ended with status {child.returncode}")
