@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import importlib.util
 import os
 import platform
 import shutil
@@ -18,6 +19,16 @@ CONTROL_PLANE = ("etcd", f"kubernetes-client=={KUBERNETES}", f"kubernetes-server
 
 class SandboxError(BideError):
     """The sandbox could not be installed, started or steered."""
+
+
+def require_extra() -> None:
+    """Say what to install if the libraries of the `sandbox` extra are absent."""
+    extra = {"rattler": "py-rattler", "cryptography": "cryptography", "rich": "rich"}
+    if absent := [name for module, name in extra.items() if not importlib.util.find_spec(module)]:
+        raise SandboxError(
+            f"the sandbox needs {', '.join(absent)}: "
+            "run pip install '.[sandbox]' in bide's source folder"
+        )
 
 
 def install(*specs: str) -> Path:
@@ -56,6 +67,7 @@ def _download(specs: list[str], prefix: Path, downloads: Path, lock: int) -> Non
     The process shares the lock, so nobody else enters the prefix while it may still write there,
     and it exits when its standard input closes, so it does not outlive us.
     """
+    require_extra()
     print(f"bide: installing {', '.join(specs)} from conda-forge, once", file=sys.stderr)
     script = Path(__file__).with_name("_download.py")
     with subprocess.Popen(
