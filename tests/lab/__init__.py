@@ -1,0 +1,1 @@
+"""A one-node Kubernetes with a real kubelet, and real Argo and Flyte to run in it."""
