@@ -176,29 +176,23 @@ class _Books:
         """The most weight that fits in `slots`, where each load is (weight a slot, slots).
 
         Nodes that are ordered among themselves form a chain, of which one runs at a time.
-        Taking the heaviest first means that a chain's first member bounds its weight.
+        The heaviest are taken first, so a later member adds only the slots by which it is wider.
         """
         order = self._order(graph)
-        members: list[int] = []
-        chains: list[tuple[float, float]] = []
+        chains: list[tuple[int, float]] = []
+        total = 0.0
         for index in sorted(loads, key=loads.__getitem__, reverse=True):
             weight, count = loads[index]
-            if not weight or not count:
-                continue
-            for number, chain in enumerate(members):
-                if not chain & ~order[index]:
-                    members[number] |= 1 << index
-                    chains[number] = (chains[number][0], max(chains[number][1], count))
-                    break
-            else:
-                members.append(1 << index)
-                chains.append((weight, count))
-        total = 0.0
-        for weight, count in chains:
-            taken = min(count, slots)
-            total += _times(weight, taken)
-            if slots != math.inf:
-                slots -= taken
+            fitting = (n for n, (members, _) in enumerate(chains) if not members & ~order[index])
+            if (number := next(fitting, len(chains))) == len(chains):
+                chains.append((0, 0))
+            members, width = chains[number]
+            chains[number] = (members | 1 << index, max(width, count))
+            if count > width:
+                taken = min(count - width, slots)
+                total += _times(weight, taken)
+                if slots != math.inf:
+                    slots -= taken
         return total
 
     def _order(self, graph: Graph) -> list[int]:
