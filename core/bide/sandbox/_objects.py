@@ -1,7 +1,6 @@
 """The fields of a pod that a simulated kubelet reads, and how it spells the time."""
 
 import time
-from collections.abc import Iterator
 
 from bide.verdicts.objects import Fields, Metadata, Named
 
@@ -31,14 +30,16 @@ class Source(Fields, frozen=True):
     config_map_ref: Reference | None = None
     config_map_key_ref: Reference | None = None
 
-    def required(self) -> Iterator[tuple[str, Reference]]:
+    @property
+    def required(self) -> tuple[str, Reference] | None:
         """The kind and the reference of what must exist."""
         for kind, reference in (
             ("Secret", self.secret or self.secret_ref or self.secret_key_ref),
             ("ConfigMap", self.config_map or self.config_map_ref or self.config_map_key_ref),
         ):
             if reference and not reference.optional:
-                yield kind, reference
+                return kind, reference
+        return None
 
 
 class Variable(Fields, frozen=True):

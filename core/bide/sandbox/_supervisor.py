@@ -109,13 +109,20 @@ class Supervisor:
 
     def start(self, settings: str) -> None:
         self._run_program("etcd")
-        nodes = [sys.executable, "-P", "-m", "bide.sandbox._nodes", str(self._folder), settings]
-        self._run("nodes", nodes, cwd=None, env=None)
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "bide.sandbox._simulator",
+            str(self._folder),
+            settings,
+        ]
+        self._run("simulator", command, cwd=None, env=None)
         self._wait_for("etcd", (self._folder / "etcd:1").exists)
         self.start_api_server()
         self._run_program("kube-controller-manager")
         self._run_program("kube-scheduler")
-        self._wait_for("nodes", (self._folder / "nodes.ready").exists)
+        self._wait_for("simulator", (self._folder / "simulator.ready").exists)
         account = "/api/v1/namespaces/default/serviceaccounts/default"
         self._wait_for("kube-controller-manager", lambda: self._answers(account))
 

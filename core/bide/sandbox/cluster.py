@@ -91,7 +91,7 @@ class Sandbox:
 
     @property
     def environ(self) -> dict[str, str]:
-        """This process's environment, changed so that a command and its `kubectl` use the sandbox."""
+        """This process's environment, changed so that a command uses the sandbox."""
         return {
             **os.environ,
             "KUBECONFIG": str(self.kubeconfig),

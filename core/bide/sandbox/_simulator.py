@@ -1,4 +1,4 @@
-"""The process that plays every node: `_nodes FOLDER SETTINGS`."""
+"""The process that plays every node: `_simulator FOLDER SETTINGS`."""
 
 import asyncio
 import sys
@@ -11,6 +11,7 @@ import msgspec
 from bide.kube import Client
 from bide.sandbox import registry
 from bide.sandbox._calls import Calls
+from bide.sandbox._kubelets import Kubelets
 from bide.sandbox._objects import timestamp
 from bide.sandbox._settings import Settings
 from bide.sandbox.programs import KUBERNETES
@@ -85,7 +86,9 @@ async def _main(folder: Path, settings: Settings) -> None:
                 await _create(calls, "/api/v1/nodes", _node(name, address, settings))
                 await _create(calls, _LEASES, _lease(name))
                 tasks.create_task(_beat(calls, name))
-            (folder / "nodes.ready").touch()
+            if settings.simulate:
+                await Kubelets(client, addresses, settings.speed, tasks).start()
+            (folder / "simulator.ready").touch()
             await asyncio.Event().wait()
 
 

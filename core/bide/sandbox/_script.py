@@ -1,0 +1,60 @@
+"""How a simulated container behaves, as its pod's annotations say."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from bide.verdicts.duration import parse_duration
+
+T = TypeVar("T")
+
+_PREFIX = "sandbox.bide/"
+_SETTINGS = ("run-time", "exit-code", "reason", "stop-time")
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    run_time: float = 0
+    exit_code: int = 0
+    reason: str = ""
+    stop_time: float = 0
+
+
+def read_script(
+    annotations: Mapping[str, str], name: str, *, main: bool, run_time: float
+) -> Script:
+    """`SETTING.NAME` is for the named container, and a bare `SETTING` for every main container.
+
+    A `ValueError` names the annotation that cannot be read.
+    """
+    for key in annotations:
+        if key.startswith(_PREFIX) and key[len(_PREFIX) :].partition(".")[0] not in _SETTINGS:
+            raise ValueError(f"annotation {key}: the sandbox knows only {', '.join(_SETTINGS)}")
+
+    def read(setting: str, parse: Callable[[str], T], default: T) -> T:
+        key = f"{_PREFIX}{setting}.{name}"
+        if main and key not in annotations:
+            key = _PREFIX + setting
+        try:
+            return parse(annotations[key].strip()) if key in annotations else default
+        except ValueError as error:
+            raise ValueError(f"annotation {key}: {error}") from error
+
+    return Script(
+        read("run-time", _seconds, run_time),
+        read("exit-code", _exit_code, 0),
+        read("reason", str, ""),
+        read("stop-time", _seconds, 0.0),
+    )
+
+
+def _seconds(text: str) -> float:
+    return math.inf if text == "forever" else parse_duration(text).total_seconds()
+
+
+def _exit_code(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,3}", text) or int(text) > 255:
+        raise ValueError(f"{text[:40]!r} is not an exit code from 0 to 255")
+    return int(text)
