@@ -7,9 +7,10 @@ import pytest
 
 from tests.lab.argo import Argo
 from tests.lab.cluster import Lab
+from tests.lab.flyte import Flyte
 
 MARKERS = {"lab": "kubelet", "make_lab": "kubelet", "argo": "argo", "flyte": "flyte"}
-NEEDS = {"kubelet": Lab.missing, "argo": Argo.missing}
+NEEDS = {"kubelet": Lab.missing, "argo": Argo.missing, "flyte": Flyte.missing}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -50,3 +51,9 @@ def make_lab() -> Iterator[Callable[..., Lab]]:
 def argo(lab: Lab) -> Argo:
     require(Argo.missing())
     return Argo(lab)
+
+
+@pytest.fixture(scope="session")
+def flyte(lab: Lab) -> Flyte:
+    require(Flyte.missing())
+    return Flyte(lab)

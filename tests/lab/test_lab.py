@@ -11,6 +11,8 @@ import requests
 from tests.lab.keeper import cgroup_parents
 from tests.lab.waiting import wait_for
 
+WORKFLOWS = Path(__file__).with_name("sample_workflows.py")
+
 
 def test_a_pod_runs_and_records_that_it_did(lab):
     namespace, counter = lab.namespace(), lab.counter()
@@ -132,3 +134,32 @@ def test_argo_passes_an_artifact_and_runs_a_resource_template(lab, argo):
     assert counter.counts == {"passed": 1}
     assert len(argo.pods(namespace, name)) == 3
     assert lab.api.get("configmaps", "made", namespace)
+
+
+def test_flyte_runs_a_map_in_an_image_that_holds_this_project(lab, flyte):
+    counter = lab.counter()
+    inputs = {"numbers": [0, 3], "counter": counter.url}
+    run = flyte.run(WORKFLOWS, "squares", inputs, image=lab.uncached_image(flyte.image))
+
+    assert run.wait() == "SUCCEEDED", run.error()
+    assert run.outputs() == {"o0": [0, 9], "o1": ["argo", "flyte"]}
+    assert counter.counts == {"0": 1, "3": 1}
+
+
+def test_flyte_reports_each_failed_attempt(flyte):
+    run = flyte.run(WORKFLOWS, "trouble", {"hang": False})
+
+    assert run.wait() == "FAILED"
+    assert "stumbled" in run.error()
+    attempts = [(each.node, each.number, each.phase, each.error["kind"]) for each in run.attempts()]
+    assert attempts == [("n0", 0, "FAILED", "USER"), ("n0", 1, "FAILED", "USER")]
+
+
+def test_flyte_takes_another_configuration_and_aborts_after_a_restart(flyte):
+    with flyte.configured({"plugins": {"k8s": {"default-labels": {"configured": "yes"}}}}):
+        run = flyte.run(WORKFLOWS, "trouble", {"hang": True})
+        [pod] = wait_for(run.pods)
+    assert pod["metadata"]["labels"]["configured"] == "yes"
+
+    run.abort()
+    assert run.wait() == "ABORTED"
