@@ -6,6 +6,7 @@ from functools import partial
 from importlib.metadata import entry_points
 
 from flytekit import map_task, task, workflow
+from flytekit.exceptions.user import FlyteRecoverableException
 
 
 @task
@@ -30,7 +31,7 @@ def squares(numbers: list[int], counter: str) -> tuple[list[int], list[str]]:
 @task(retries=1)
 def stumble(hang: bool) -> None:
     time.sleep(600 if hang else 0)
-    raise ValueError("stumbled")
+    raise FlyteRecoverableException("stumbled")
 
 
 @workflow
