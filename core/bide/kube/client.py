@@ -26,6 +26,7 @@ Query = Mapping[str, str | int]
 
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _CONTENT_TYPES = {
+    "json": "application/json-patch+json",
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
 }
@@ -115,7 +116,7 @@ class Client:
         return await self._call("PUT", path, None, body)
 
     async def patch(
-        self, path: str, body: object, kind: Literal["merge", "strategic"] = "merge"
+        self, path: str, body: object, kind: Literal["merge", "strategic", "json"] = "merge"
     ) -> bytes:
         """Change some fields. `metadata.uid` and `.resourceVersion` in the body guard the write."""
         return await self._call("PATCH", path, None, body, _CONTENT_TYPES[kind])

@@ -122,7 +122,8 @@ class Informer(Generic[T]):
         self._version = version
 
     async def _watch(self) -> None:
-        query = self._query | {
+        query: Query = {
+            **self._query,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,

@@ -37,8 +37,8 @@ class Metadata(Fields, frozen=True):
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int | None = None
-    labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
-    annotations: dict[str, str] = {}  # noqa: RUF012
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
 
     @property

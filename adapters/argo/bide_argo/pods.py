@@ -1,0 +1,72 @@
+"""Argo's pods, and the ways to steer its controller from outside."""
+
+from bide.verdicts import causes
+from bide.verdicts.decision import Verdict
+from bide.verdicts.diagnosis import Action
+from bide.verdicts.objects import Pod
+from bide.verdicts.steering import (
+    Patch,
+    Replacement,
+    Task,
+    fail_unbound,
+    show_message,
+    stop_by_deadline,
+)
+
+ENGINE = "argo"
+
+_GROUP = "workflows.argoproj.io"
+_HELPERS = ("init", "wait", "supervisor")
+_HELPER_PREFIXES = ("init-artifact-", "artifact-plugin-")
+_RETRYING_PULL = (causes.PULL_THROTTLED.name, causes.REGISTRY_DOWN.name)
+# By now the kubelet tries a pull only every five minutes. A new pod tries six times in as long.
+_LONGEST_BACK_OFF = 300.0
+
+
+def recognise(pod: Pod) -> Task | None:
+    meta, owner = pod.metadata, pod.metadata.owner
+    ours = bool(owner and owner.kind == "Workflow" and owner.api_version.startswith("argoproj.io/"))
+    if not ours and f"{_GROUP}/workflow" not in meta.labels:
+        return None
+    helpers = tuple(
+        container.name
+        for container in pod.spec.init_containers + pod.spec.containers
+        if container.name in _HELPERS or container.name.startswith(_HELPER_PREFIXES)
+    )
+    users = tuple(c.name for c in pod.spec.containers if c.name not in helpers)
+    return Task(
+        ENGINE,
+        key=meta.name,  # Argo creates a lost pod again under the same name
+        # A container set need not have one called main, and then each of them is.
+        main=("main",) if "main" in users else users,
+        helpers=helpers,
+        # The workflow's agent and its artifact collectors are no steps.
+        owned=ours and f"{_GROUP}/component" not in meta.labels,
+    )
+
+
+def end(pod: Pod, message: str) -> Patch | None:
+    """Argo fails a step with its pod's `status.message`, and then labels the pod completed."""
+    if pod.metadata.labels.get(f"{_GROUP}/completed") == "true":
+        return None
+    if pod.finished:
+        return show_message(pod, message)
+    if not pod.spec.node_name:
+        return fail_unbound(message)
+    return None if pod.spec.active_deadline_seconds == 1 else stop_by_deadline()
+
+
+def replace(pod: Pod, verdict: Verdict, since: float, now: float) -> Replacement | None:
+    """Argo creates a Pending step's pod again, and counts nothing.
+
+    The delete has no grace period. With one, the kubelet would report the pod as Failed on its
+    way out, and if Argo saw that, the step would fail.
+    """
+    if verdict.action is Action.RESUBMIT:
+        return Replacement(now, grace_seconds=0)
+    # The reason turns to ImagePullBackOff soon after each failed pull. Until then the next try is
+    # minutes away, so the container cannot start between our look and our delete.
+    just_failed = all(waiting.reason != "ImagePullBackOff" for _, waiting in pod.waiting())
+    if verdict.cause in _RETRYING_PULL and just_failed and now - since >= _LONGEST_BACK_OFF:
+        return Replacement(now, grace_seconds=0)
+    return None

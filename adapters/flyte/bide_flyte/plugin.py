@@ -1,0 +1,64 @@
+"""Flyte's answers to bide's hooks. Every `bide` command loads this, so it imports little."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from bide.plugins import hookimpl
+from bide.verdicts.decision import Verdict
+from bide.verdicts.mark import Mark
+from bide.verdicts.objects import Pod
+from bide.verdicts.steering import Replacement, Step, Task
+from bide_flyte import pods
+from bide_flyte.backend import Backend, read_backend
+
+
+@hookimpl
+def bide_recognise(pod: Pod) -> Task | None:
+    return pods.recognise(pod)
+
+
+@hookimpl
+def bide_end(pod: Pod, task: Task, mark: Mark) -> Step | None:
+    return pods.end(pod, mark) if task.engine == pods.ENGINE else None
+
+
+@hookimpl
+def bide_earlier_pods(task: Task, manifest: Mapping[str, Any]) -> int | None:
+    return pods.earlier_pods(manifest) if task.engine == pods.ENGINE else None
+
+
+@hookimpl
+def bide_serve_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--flyte-config",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="Flyte's backend configuration, if it changes image-pull-backoff-grace-period "
+        "or ignore-retry-cause",
+    )
+
+
+@hookimpl
+def bide_serve_configure(args: argparse.Namespace, plugins: pluggy.PluginManager) -> None:
+    plugins.register(Replacer(read_backend(args.flyte_config)))
+
+
+class Replacer:
+    """Replacing spends Flyte's retries, so it is offered only once the backend is known."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    @hookimpl
+    def bide_replace(
+        self, pod: Pod, task: Task, verdict: Verdict, since: float, now: float
+    ) -> Replacement | None:
+        if task.engine != pods.ENGINE:
+            return None
+        return pods.replace(pod, verdict, since, now, self._backend)

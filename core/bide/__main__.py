@@ -1,0 +1,5 @@
+import sys
+
+from bide.commands.main import main
+
+sys.exit(main())

@@ -1,0 +1,148 @@
+"""`bide explain`: the verdict on pods or API errors, from files or a cluster."""
+
+import argparse
+import json
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from bide.commands.options import add_cluster_options, add_policy_options, seconds, site_policy_from
+from bide.commands.reader import MIB, SIZE_LIMIT, TEXT_LIMIT, read_source
+from bide.commands.text import plain
+from bide.errors import BideError
+from bide.plugins import diagnose
+from bide.verdicts.clocks import Clocks
+from bide.verdicts.decision import History, decide
+from bide.verdicts.diagnosis import Observation
+from bide.verdicts.documents import InputError, Objects, pair
+from bide.verdicts.duration import format_duration
+from bide.verdicts.mark import read_mark
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError, SitePolicy
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        f"A file may hold {SIZE_LIMIT // MIB} MiB of JSON, or {TEXT_LIMIT // MIB} MiB of YAML or "
+        "text. The exit code is 0 whatever the verdict, and 2 for input that cannot be read."
+    )
+    parser.add_argument(
+        "sources",
+        metavar="FILE",
+        nargs="*",
+        help="what `kubectl get -o json|yaml` wrote, a Status, or lines of a log; - is standard "
+        "input; with -n or -l, the names of pods",
+    )
+    parser.add_argument(
+        "--after",
+        metavar="DURATION",
+        type=seconds,
+        help="judge as if the present state had lasted this long",
+    )
+    parser.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    parser.add_argument("-n", "--namespace", metavar="NS", help="read this namespace's pods")
+    parser.add_argument("-l", "--selector", metavar="LABELS", help="read pods with these labels")
+    add_policy_options(parser)
+    add_cluster_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    site, problems = site_policy_from(args), list[str]()
+    named = args.sources and all(source.startswith("pod/") for source in args.sources)
+    live = bool(args.namespace or args.selector or (named and not Path(args.sources[0]).exists()))
+    if live:
+        from bide.commands.live import read_cluster
+
+        observed = read_cluster(args, problems)
+    elif args.sources or not sys.stdin.isatty():
+        observed = list(_read_files(args.sources or ["-"], problems))
+    else:
+        raise BideError("name a file, pipe one in, or give -n NAMESPACE; see bide explain --help")
+
+    for source, observation in observed:
+        report = _judge(source, observation, site, args.after if live else args.after or 0.0)
+        print(json.dumps(report) if args.output == "json" else _for_people(report))
+    for problem in problems:
+        print(f"bide: {plain(problem)}", file=sys.stderr)
+    return 2 if problems else 0
+
+
+def _read_files(sources: list[str], problems: list[str]) -> Iterator[tuple[str, Observation]]:
+    """A pod's Events may be in another of the files."""
+    read: list[tuple[str, Objects | list[Observation]]] = []
+    for source in sources:
+        try:
+            read.append((source, read_source(source)))
+        except InputError as error:
+            problems.append(f"{'standard input' if source == '-' else source}: {error}")
+    files = [(source, found) for source, found in read if isinstance(found, Objects)]
+    loose = [event for _, found in files if not found.subjects for event in found.events]
+    if not any(found.subjects for _, found in files):
+        problems.extend(f"{source}: it holds Events, but not their Pod" for source, _ in files)
+    for source, found in read:
+        if isinstance(found, Objects):
+            found = list(pair(found.subjects, found.events + loose))
+        yield from ((source, observation) for observation in found)
+
+
+def _judge(
+    source: str, observation: Observation, site: SitePolicy, after: float | None
+) -> dict[str, Any]:
+    """With `after` None, the trouble has lasted as long as the pod and its Events say."""
+    pod, now, policy = observation.pod, time.time(), Policy()
+    diagnosis, since = diagnose(observation), now - (after or 0.0)
+    if pod and (text := pod.metadata.annotations.get(POLICY_ANNOTATION)) is not None:
+        try:
+            policy = Policy.from_json(text)
+        except PolicyError as error:
+            note = f"{source}: pod {pod.metadata.name}: {POLICY_ANNOTATION} is left out: {error}"
+            print(f"bide: {plain(note)}", file=sys.stderr)
+    if pod and after is None:
+        mark = read_mark(pod)
+        since = (mark.clocks if mark else Clocks()).start_of(diagnosis, pod, now)
+    verdict = decide(diagnosis, site.resolve(policy), History(since), now)
+    deadline, waits = verdict.deadline, verdict.action == "wait"
+    return {
+        "source": source,
+        "namespace": pod.metadata.namespace or None if pod else None,
+        "pod": pod.metadata.name or None if pod else None,
+        "action": verdict.action.value,
+        "cause": verdict.cause,
+        "evidence": verdict.evidence,
+        "hint": verdict.hint or "Nothing needs doing.",
+        "payer": verdict.payer,
+        "deadline": None if deadline is None else _timestamp(deadline),
+        "seconds_left": None if deadline is None else max(0.0, round(deadline - now, 3)),
+        "then": diagnosis.cause.outcome.value if waits and deadline is not None else None,
+    }
+
+
+def _timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(max(moment, 0), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _for_people(report: dict[str, Any]) -> str:
+    name = "/".join(filter(None, (report["namespace"], report["pod"])))
+    name = name or ("standard input" if report["source"] == "-" else report["source"])
+    lines = [plain(f"{report['action'].replace('none', 'ok').upper()}  {name}  {report['cause']}")]
+    if report["action"] == "none":
+        return lines[0]
+    rows = {"Why": report["evidence"], "Do": report["hint"], "Pays": report["payer"]}
+    if report["then"]:
+        left = format_duration(round(report["seconds_left"]))
+        rows["Until"] = f"{report['deadline']} (in {left}), then {report['then']}"
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    for label, text in rows.items():
+        lines += textwrap.wrap(
+            plain(text),
+            width,
+            initial_indent=f"  {label:<6} ",
+            subsequent_indent=" " * 9,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    return "\n".join(lines)

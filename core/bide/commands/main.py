@@ -1,0 +1,56 @@
+"""The entry point: picks a subcommand, and imports only that one."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from bide.commands.text import plain
+from bide.errors import BideError
+from bide.plugins import installed_plugins
+
+_COMMANDS = {
+    "demo": ("bide.commands.demo", "watch bide at work, on a private cluster"),
+    "explain": ("bide.commands.explain", "give the verdict on a pod or an API error"),
+    "sandbox": ("bide.commands.sandbox", "run a command against a private cluster"),
+    "serve": ("bide.commands.serve", "watch namespaces, and act on the verdicts"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parser(words[0] if words else "").parse_args(words)
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except BideError as error:
+        print(f"bide: {plain(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    commands = dict(_COMMANDS)
+    for added in installed_plugins().hook.bide_commands():
+        commands.update(added)
+    parser = argparse.ArgumentParser(
+        prog="bide", description="Is this task waiting, or has it failed?"
+    )
+    if chosen == "--version":
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"bide {version('bide')}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (module_name, summary) in sorted(commands.items()):
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name == chosen:
+            module = importlib.import_module(module_name)
+            module.configure(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser

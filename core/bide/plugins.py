@@ -1,0 +1,100 @@
+"""The hooks through which adapters and sites extend bide, found by the entry point group `bide`.
+
+A hook may leave out arguments that it does not need. Hooks grow only by gaining arguments.
+"""
+
+import argparse
+from collections.abc import Coroutine, Mapping
+from functools import cache
+from typing import Any
+
+import pluggy
+
+from bide.errors import BideError
+from bide.verdicts.decision import Verdict
+from bide.verdicts.diagnosis import Diagnosis, Observation
+from bide.verdicts.mark import Mark
+from bide.verdicts.objects import Pod
+from bide.verdicts.rules import diagnose_builtin
+from bide.verdicts.steering import Replacement, Step, Task
+
+hookimpl = pluggy.HookimplMarker("bide")
+_hookspec = pluggy.HookspecMarker("bide")
+
+
+class Hooks:
+    """For a `firstresult` hook, None means no opinion, and the last plugin is asked first."""
+
+    @_hookspec(firstresult=True)
+    def bide_diagnose(self, observation: Observation) -> Diagnosis | None:
+        """Name the cause. The built-in rules are asked last, and always answer."""
+
+    @_hookspec(firstresult=True)
+    def bide_recognise(self, pod: Pod) -> Task | None:
+        """Say whether the pod belongs to a run of your engine."""
+
+    @_hookspec(firstresult=True)
+    def bide_end(self, pod: Pod, task: Task, mark: Mark, now: float) -> Step | None:
+        """Give the next step that ends the pod and has your engine show `mark.verdict.message`."""
+
+    @_hookspec(firstresult=True)
+    def bide_replace(
+        self, pod: Pod, task: Task, verdict: Verdict, since: float, now: float
+    ) -> Replacement | None:
+        """Offer to replace a pod that waits, or is to be resubmitted.
+
+        `since` is when this pod's present trouble began.
+        """
+
+    @_hookspec(firstresult=True)
+    def bide_earlier_pods(self, task: Task, manifest: Mapping[str, Any]) -> int | None:
+        """Count the task's earlier pods that your engine may hold against `Replacement.limit`."""
+
+    @_hookspec
+    def bide_commands(self) -> Mapping[str, tuple[str, str]] | None:
+        """Add subcommands: name -> (a module with `configure` and `run`, one line of help)."""
+
+    @_hookspec
+    def bide_serve_options(self, parser: argparse.ArgumentParser) -> None:
+        """Add flags to `bide serve`."""
+
+    @_hookspec
+    def bide_serve_configure(self, args: argparse.Namespace, plugins: pluggy.PluginManager) -> None:
+        """Read those flags before the server starts. More plugins may be registered here."""
+
+    @_hookspec
+    def bide_serve_service(
+        self, args: argparse.Namespace, server: Any
+    ) -> Coroutine[Any, Any, None] | None:
+        """Give a loop to run beside the Watchers. `server` is a `bide.runtime.server.Server`."""
+
+
+class _BuiltIn:
+    @hookimpl(trylast=True)
+    def bide_diagnose(self, observation: Observation) -> Diagnosis:
+        return diagnose_builtin(observation)
+
+
+def load_plugins(*extra: object) -> pluggy.PluginManager:
+    """A new manager with the built-in rules, every installed plugin, and `extra`."""
+    plugins = pluggy.PluginManager("bide")
+    plugins.add_hookspecs(Hooks)
+    plugins.register(_BuiltIn())
+    try:
+        plugins.load_setuptools_entrypoints("bide")
+    except Exception as error:
+        raise BideError(f"an installed plugin cannot be loaded: {error!r}") from error
+    for plugin in extra:
+        plugins.register(plugin)
+    return plugins
+
+
+@cache
+def installed_plugins() -> pluggy.PluginManager:
+    return load_plugins()
+
+
+def diagnose(observation: Observation, plugins: pluggy.PluginManager | None = None) -> Diagnosis:
+    """Name the cause, by the installed plugins' rules and then bide's own."""
+    found: Diagnosis = (plugins or installed_plugins()).hook.bide_diagnose(observation=observation)
+    return found

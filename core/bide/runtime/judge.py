@@ -1,0 +1,151 @@
+"""The Watcher's thinking: what one pod's state means, and whether bide may act on it. No I/O."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import pluggy
+
+from bide.runtime.ledger import Entry
+from bide.verdicts.clocks import Clocks, SharedClocks
+from bide.verdicts.decision import History, Verdict, decide
+from bide.verdicts.diagnosis import Diagnosis, Observation
+from bide.verdicts.mark import read_mark
+from bide.verdicts.objects import Event, Pod
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError, SitePolicy
+from bide.verdicts.rules import diagnose_builtin
+from bide.verdicts.rules.endings import diagnose_ending
+from bide.verdicts.steering import Task
+
+# Takes the pod, an Event's reason and topic, and its text.
+Say = Callable[[Pod, str, str, str], None]
+
+_NO_CLOCKS = Clocks()
+_BUILT_IN_GROUPS = ("v1", "apps", "batch")
+
+
+@dataclass(slots=True)
+class Case:
+    """What the Watcher remembers of one pod. Only `clocks` must outlive it, and is on the pod."""
+
+    clocks: Clocks
+    # Containers that have been reported as started. A later report cannot take that back.
+    started: frozenset[str] = frozenset()
+    # The Events that have been written.
+    said: frozenset[str] = frozenset()
+    # False once the engine's own count of earlier pods has ruled a replacement out.
+    replaceable: bool = True
+    # A write is under way, or has gone through and the watch has yet to show it.
+    writing: bool = False
+    written_over: str = ""
+    # Writes that have failed in a row, and when the next may be tried.
+    failures: int = 0
+    not_before: float = 0.0
+    # Until when the pod holds its place under the cap, so that a repeated write counts once.
+    admitted_until: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    pod: Pod
+    task: Task
+    diagnosis: Diagnosis
+    policy: Policy
+    verdict: Verdict
+    # When the trouble began on this pod, and for the task.
+    since: float
+    task_since: float
+    spent: Mapping[str, int]
+
+    @property
+    def budget(self) -> str:
+        """The policy option that pays for a replacement."""
+        return self.diagnosis.cause.budget
+
+
+class Judge:
+    def __init__(self, plugins: pluggy.PluginManager, site: SitePolicy, complain: Say) -> None:
+        self.shared = SharedClocks()
+        self._hooks = plugins.hook
+        self._complain = complain
+        self._default_policy = site.resolve(Policy())
+        self._policy_in = lru_cache(1024)(lambda text: site.resolve(Policy.from_json(text)))
+
+    def ask(self, hook: str, about: Pod, **arguments: object) -> Any:
+        """Call a hook. One that raises has no opinion, and harms no other pod."""
+        try:
+            return getattr(self._hooks, hook)(**arguments)
+        except Exception as error:
+            text = f"a plugin's {hook} raised {error!r}, so it is left out for this pod"
+            self._complain(about, "HookFailed", hook, text)
+            return None
+
+    def recognise(self, pod: Pod) -> Task | None:
+        """The pod's task. A pod of another operator has one too, which is only reported on."""
+        if task := self.ask("bide_recognise", pod, pod=pod):
+            return task  # type: ignore[no-any-return]
+        owner = pod.metadata.owner
+        if owner and owner.api_version.partition("/")[0] not in _BUILT_IN_GROUPS:
+            return Task(engine="", key=pod.metadata.name, main=(), owned=False)
+        return None
+
+    def open_case(self, pod: Pod, unmarked: Clocks = _NO_CLOCKS) -> Case:
+        """Take up where an earlier server left off."""
+        if not (mark := read_mark(pod)):
+            return Case(unmarked)
+        if mark.ended_at is not None and mark.clocks.running:
+            self.shared.report(pod, mark.clocks.running, mark.clocks.since, mark.ended_at)
+        return Case(mark.clocks)
+
+    def note_starts(self, pod: Pod, case: Case, events: tuple[Event, ...] = ()) -> None:
+        started = {status.name for status in pod.statuses if status.has_started}
+        started.update(event.container for event in events if event.reason == "Started")
+        if new := started - case.started:
+            case.started |= new
+            if not pod.finished and self.shared.knows_run_of(pod):
+                for name in new:
+                    self.shared.withdraw(pod, pod.container(name).image)
+
+    def examine(
+        self, pod: Pod, task: Task, events: tuple[Event, ...], case: Case, entry: Entry, now: float
+    ) -> Finding:
+        self.note_starts(pod, case, events)
+        observation = Observation(pod, events)
+        diagnosis = self.ask("bide_diagnose", pod, observation=observation)
+        if not isinstance(diagnosis, Diagnosis):
+            diagnosis = diagnose_builtin(observation)
+        case.clocks = case.clocks.after(diagnosis, pod, now)
+        since = case.clocks.start_of(diagnosis, pod, now)
+        task_since = since - entry.served_before(pod).get(diagnosis.clock, 0.0)
+        if diagnosis.cause.shared:
+            task_since = self.shared.report(pod, diagnosis.clock, task_since, now)
+        policy, spent = self._policy(pod), entry.spent_before(pod)
+        verdict = decide(diagnosis, policy, History(task_since, spent), now)
+        return Finding(pod, task, diagnosis, policy, verdict, since, task_since, spent)
+
+    def _policy(self, pod: Pod) -> Policy:
+        if (text := pod.metadata.annotations.get(POLICY_ANNOTATION)) is None:
+            return self._default_policy
+        try:
+            return self._policy_in(text)
+        except PolicyError as error:
+            text = f"{POLICY_ANNOTATION} cannot be used, so the server's policy applies: {error}"
+            self._complain(pod, "BadPolicy", "", text)
+            return self._default_policy
+
+
+def hands_off(pod: Pod, task: Task, case: Case) -> str:
+    """Why bide must not end this pod, or "" if it may."""
+    if not task.owned:
+        return "something other than the workflow controls it"
+    if not case.started.isdisjoint(task.main):
+        return "its main container has started"
+    if diagnose_ending(pod, ()):
+        return "it has ended already"
+    return ""
+
+
+def holds_no_work(task: Task, case: Case) -> bool:
+    """Whether a new pod would repeat nothing that the user's containers have done."""
+    return case.started.issubset(task.helpers)

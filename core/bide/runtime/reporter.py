@@ -1,0 +1,84 @@
+"""Kubernetes Events about pods, written at a measured pace."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections import deque
+from datetime import UTC, datetime
+from typing import Any
+
+from bide.kube import ApiError, Client, core_path
+from bide.kube.backoff import pause_after
+from bide.runtime.cap import Cap
+from bide.verdicts.diagnosis import excerpt
+from bide.verdicts.objects import Metadata
+
+log = logging.getLogger(__name__)
+
+REASON_PREFIX = "Bide"
+
+_PER_SECOND = 50
+_BACKLOG = 2000
+
+
+class Reporter:
+    """One namespace's Events.
+
+    An Event's name is made from its pod, reason and topic, so the same thing is never said twice,
+    even by a server that has restarted. Warnings go first, and in a backlog the oldest are dropped.
+    """
+
+    def __init__(self, client: Client, namespace: str) -> None:
+        self._client = client
+        self._path = core_path("events", namespace)
+        self._pace = Cap(_PER_SECOND, 1.0)
+        self._warnings: deque[dict[str, Any]] = deque(maxlen=_BACKLOG)
+        self._notes: deque[dict[str, Any]] = deque(maxlen=_BACKLOG)
+        self._stirred = asyncio.Event()
+
+    def say(self, pod: Metadata, reason: str, topic: str, message: str, *, warning: bool) -> None:
+        digest = hashlib.sha256(f"{pod.uid} {reason} {topic}".encode()).hexdigest()[:16]
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{digest}"},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": pod.uid,
+            },
+            "type": "Warning" if warning else "Normal",
+            "reason": REASON_PREFIX + reason,
+            "message": excerpt(message, 1500),
+            "source": {"component": "bide"},
+            "reportingComponent": "bide",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        (self._warnings if warning else self._notes).append(event)
+        self._stirred.set()
+
+    async def run(self) -> None:
+        failures, complained = 0, False
+        while True:
+            if not (queue := self._warnings or self._notes):
+                self._stirred.clear()
+                await self._stirred.wait()
+            elif not self._pace.take(now := time.monotonic()):
+                await asyncio.sleep(self._pace.next_free(now) - now)
+            else:
+                event = queue.popleft()
+                try:
+                    await self._client.create(self._path, event)
+                    failures, complained = 0, False
+                except ApiError as error:
+                    if error.can_clear:
+                        failures += 1
+                        queue.appendleft(event)
+                        await asyncio.sleep(pause_after(error, failures))
+                    elif error.code != 409 and not complained:
+                        complained = True
+                        log.error("cannot write Events: %s", error)

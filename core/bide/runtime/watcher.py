@@ -1,0 +1,174 @@
+"""The Watcher: follows the pods that engines create in one namespace, and has each one judged.
+
+It looks only at a pod's present state, and makes at most one write before it looks again. It acts
+only while it leads, and while every watch is connected.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from bide.kube import Informer, core_path
+from bide.runtime.actor import Actor
+from bide.runtime.agenda import Agenda
+from bide.runtime.event_index import EventIndex
+from bide.runtime.judge import Case, Finding, Judge, hands_off
+from bide.runtime.lease import Lease
+from bide.runtime.ledger import Ledger
+from bide.runtime.reporter import Reporter
+from bide.runtime.server import Server
+from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
+from bide.verdicts.diagnosis import Action
+from bide.verdicts.mark import Mark, is_ignored, read_mark
+from bide.verdicts.objects import Pod
+from bide.verdicts.steering import Task
+
+log = logging.getLogger(__name__)
+
+
+class Watcher:
+    """`ready` is set once it has read the namespace. `on_verdict` hears of each pod it judges."""
+
+    def __init__(
+        self,
+        server: Server,
+        namespace: str,
+        on_verdict: Callable[[Pod, Verdict], None] = lambda pod, verdict: None,
+    ) -> None:
+        client = server.client
+        self.ready = asyncio.Event()
+        self._reaper = server.reaper
+        self._on_verdict = on_verdict
+        self._cases: dict[str, Case] = {}
+        self._agenda = Agenda()
+        self._tasks = asyncio.TaskGroup()
+        self._reporter = Reporter(client, namespace)
+        self._ledger = Ledger(client, namespace)
+        self._events = EventIndex(client, namespace, self._on_event)
+        self._pods = Informer(client, core_path("pods", namespace), Pod, on_change=self._on_pod)
+        self._informers = (self._pods, self._events.informer, self._ledger.informer)
+        self._judge = Judge(server.plugins, server.site, self._complain)
+        # An observer changes nothing, so it need not lead, and must not keep another from leading.
+        self._lease = (
+            None if server.observe else Lease(client, namespace, "bide-watcher", self._look_at_all)
+        )
+        self._actor = Actor(
+            server, self._judge, self._ledger, self._agenda, self._tasks, self._say, self._may_act
+        )
+
+    async def run(self) -> None:
+        async with self._tasks:
+            for loop in (*self._informers, self._reporter):
+                self._tasks.create_task(loop.run())
+            self._tasks.create_task(self._tidy())
+            if self._lease:
+                self._tasks.create_task(self._lease.run())
+                await self._lease.contested.wait()
+            while True:
+                while behind := [each for each in self._informers if not each.current.is_set()]:
+                    await behind[0].current.wait()
+                self.ready.set()
+                for uid in self._agenda.take():
+                    if self._may_act():
+                        self._look_at(uid)
+                await self._agenda.wait()
+
+    def _may_act(self) -> bool:
+        leads = self._lease is None or self._lease.held
+        return leads and all(informer.current.is_set() for informer in self._informers)
+
+    def _look_at_all(self) -> None:
+        """Another leader may have moved the clocks since we last looked."""
+        for uid, case in self._cases.items():
+            case.clocks = self._judge.open_case(self._pods.objects[uid], case.clocks).clocks
+            self._agenda.add(uid)
+
+    async def _tidy(self) -> None:
+        while True:
+            await asyncio.sleep(300)
+            self._judge.shared.forget_stale(time.time())
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new:
+            uid = new.metadata.uid
+            if uid not in self._cases:
+                if new.finished and not self.ready.is_set() and not read_mark(new):
+                    return  # it was over before we came
+                self._cases[uid] = self._judge.open_case(new)
+            self._judge.note_starts(new, self._cases[uid])
+            self._agenda.add(uid)
+        elif old:
+            uid = old.metadata.uid
+            self._cases.pop(uid, None)
+            self._agenda.forget(uid)
+            self._reaper.seen_gone(uid)
+
+    def _on_event(self, uid: str) -> None:
+        if uid in self._cases:
+            self._agenda.add(uid)
+
+    def _look_at(self, uid: str) -> None:
+        if not (case := self._cases.get(uid)):
+            return
+        pod = self._pods.objects[uid]
+        if case.writing or case.written_over == pod.metadata.resource_version or is_ignored(pod):
+            return
+        try:
+            if task := self._judge.recognise(pod):
+                self._handle(pod, task, case, time.time())
+        except Exception:  # a plugin's answer can be of any shape, and other pods are waiting
+            log.exception("cannot judge pod %s/%s", pod.metadata.namespace, pod.metadata.name)
+
+    def _handle(self, pod: Pod, task: Task, case: Case, now: float) -> None:
+        mark, uid = read_mark(pod), pod.metadata.uid
+        if mark and mark.ended_at is not None:
+            self._on_verdict(pod, mark.verdict)
+            self._actor.go_on_ending(pod, task, case, mark, now)
+            return
+        entry = self._ledger.entry(pod, task)
+        if pod.metadata.deletion_timestamp and entry.pod == uid:
+            return  # our own delete
+        found = self._judge.examine(pod, task, self._events.about(uid), case, entry, now)
+        verdict = found.verdict
+        self._on_verdict(pod, verdict)
+        if verdict.action is Action.NONE:
+            if mark and mark.action is not Action.NONE:
+                self._actor.store(found, case, now)
+        elif verdict.action is Action.WAIT:
+            self._wait(found, case, mark, now)
+        elif why := hands_off(pod, task, case):
+            text = f"{verdict.message} bide leaves the pod alone, as {why}."
+            self._say(pod, verdict.action.title(), verdict.cause, text)
+        elif verdict.action is Action.FAIL:
+            self._actor.end(found, case, now)
+        else:
+            self._actor.resubmit(found, case, now)
+
+    def _wait(self, found: Finding, case: Case, mark: Mark | None, now: float) -> None:
+        pod, verdict = found.pod, found.verdict
+        if verdict.deadline is None:
+            return
+        self._agenda.add_at(pod.metadata.uid, verdict.deadline)
+        if found.diagnosis.cause.routine:
+            return
+        until = datetime.fromtimestamp(verdict.deadline, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self._say(pod, "Wait", found.diagnosis.clock, f"{verdict.message} Waiting until {until}.")
+        if not hands_off(pod, found.task, case):
+            self._actor.replace(found, case, now)
+        if not case.writing and not (mark and mark.clocks == case.clocks):
+            self._actor.store(found, case, now)
+
+    def _complain(self, pod: Pod, reason: str, topic: str, text: str) -> None:
+        self._say(pod, reason, topic, MESSAGE_PREFIX + text)
+
+    def _say(self, pod: Pod, reason: str, topic: str, text: str) -> None:
+        """Write an Event and a line of log, once for each pod, reason and topic."""
+        meta, said = pod.metadata, f"{reason} {topic}"
+        if case := self._cases.get(meta.uid):
+            if said in case.said:
+                return
+            case.said |= {said}
+        log.info("%s/%s %s: %s", meta.namespace, meta.name, reason, text)
+        self._reporter.say(meta, reason, topic, text, warning=reason != "Wait")

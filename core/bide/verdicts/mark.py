@@ -1,0 +1,69 @@
+"""The `bide/verdict` annotation: what bide has concluded about a pod, kept on the pod.
+
+It carries the grace clocks through a restart of bide. Once `ended_at` is set it also says that
+what follows on the pod is bide's own work, and not a new fault.
+"""
+
+import msgspec
+
+from bide.verdicts.clocks import Clocks
+from bide.verdicts.decision import Verdict
+from bide.verdicts.diagnosis import Action
+from bide.verdicts.objects import Pod
+
+VERDICT_ANNOTATION = "bide/verdict"
+IGNORE_ANNOTATION = "bide/ignore"
+FORMAT_VERSION = 1
+
+
+class Mark(msgspec.Struct, frozen=True, gc=False):
+    version: int
+    # The pod that this is about. A manifest that is copied and applied again starts afresh.
+    uid: str
+    action: Action
+    cause: str
+    evidence: str = ""
+    hint: str = ""
+    deadline: float | None = None
+    clocks: Clocks = Clocks()
+    ended_at: float | None = None
+
+    @classmethod
+    def of(
+        cls, pod: Pod, verdict: Verdict, clocks: Clocks, ended_at: float | None = None
+    ) -> "Mark":
+        return cls(
+            version=FORMAT_VERSION,
+            uid=pod.metadata.uid,
+            clocks=clocks,
+            ended_at=ended_at,
+            **msgspec.structs.asdict(verdict),
+        )
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.action, self.cause, self.evidence, self.hint, self.deadline)
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+_decode = msgspec.json.Decoder(Mark).decode
+
+
+def read_mark(pod: Pod) -> Mark | None:
+    """The pod's mark. One that is damaged, or from a later format, counts as none."""
+    if not (stored := pod.metadata.annotations.get(VERDICT_ANNOTATION)):
+        return None
+    try:
+        mark = _decode(stored)
+    except msgspec.DecodeError:
+        return None
+    return mark if mark.version == FORMAT_VERSION and mark.uid == pod.metadata.uid else None
+
+
+def is_ignored(pod: Pod) -> bool:
+    """Whether the pod has opted out, by annotation or label. Any value but a plain no counts."""
+    meta = pod.metadata
+    value = meta.annotations.get(IGNORE_ANNOTATION, meta.labels.get(IGNORE_ANNOTATION))
+    return value is not None and value.strip().lower() not in ("false", "no", "0")

@@ -1,0 +1,196 @@
+"""Every way that a pod ends.
+
+The witnesses are heard in order of how much they know: the kubelet's word on the pod, then the
+control plane's, and only then the containers' exits. An application that is evicted may well
+exit 1 on its way out.
+"""
+
+import re
+
+from bide.verdicts import causes
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, excerpt
+from bide.verdicts.objects import Event, Pod, Terminated, epoch
+from bide.verdicts.rules.exits import diagnose_exit
+from bide.verdicts.rules.wording import first_match, wording
+
+_AGAIN = "This is not the task's fault. Run it again."
+_HINTS = {
+    causes.STORAGE_LIMIT: "Raise the ephemeral-storage limit or sizeLimit, or write less to disk.",
+    causes.DEADLINE_EXCEEDED: "Raise the task's timeout (activeDeadlineSeconds), or do less in it.",
+    causes.NODE_REFUSED_SPEC: "Change what the pod asks for, or select nodes that offer it.",
+    causes.EVICTED_OVER_REQUEST: "Raise the memory request to what the container uses.",
+    causes.ENDED_UNKNOWN: "Run it again. If this repeats, see the kubelet's log.",
+    causes.DELETED: "If nobody meant to stop it, run it again.",
+}
+_REJECTED = r"^(Pod was rejected: |Pod )?"
+
+# What the kubelet writes in `status.message`. The first match decides. An engine may see nothing
+# but this text, so the patterns are anchored and keep to the syntax that Go's RE2 shares.
+KUBELET_ENDINGS = tuple(
+    wording(cause, pattern, _HINTS.get(cause, _AGAIN))
+    for cause, pattern in (
+        (causes.STORAGE_LIMIT, r"^Pod ephemeral local storage usage exceeds"),
+        (causes.STORAGE_LIMIT, r"^Container \S+ exceeded its local ephemeral storage limit"),
+        (causes.STORAGE_LIMIT, r"^Usage of EmptyDir volume "),
+        (causes.DEADLINE_EXCEEDED, r"^Pod was active on the node longer than the specified"),
+        (causes.NODE_REFUSED_SPEC, _REJECTED + r"Allocate failed due to .*invalid request"),
+        (causes.NODE_REFUSED_SPEC, _REJECTED + r"(forbidden sysctl|SMT Alignment Error)"),
+        (
+            causes.EVICTED_OVER_REQUEST,
+            r"^The node was low on resource: memory\. .*Container \S+ was using \w+, "
+            r"(which exceeds its request of|request is) [1-9]",
+        ),
+        (causes.EVICTED, _REJECTED + r"The node (was low on resource|had condition): "),
+        (causes.NODE_LOST, r"^Pod was terminated in response to imminent node shutdown"),
+        (causes.NODE_LOST, r"^Pod was rejected as (the )?node is shutting down"),
+        (causes.NODE_LOST, _REJECTED + r"Node is (in progress of )?shutting"),
+        (causes.NODE_LOST, r"^Node \S+ which was running pod \S+ is unresponsive"),
+        (causes.PREEMPTED, r"^Preempted in order to admit critical pod"),
+        (causes.NODE_REJECTED, _REJECTED + r"Node didn't have enough resource: "),
+        (causes.NODE_REJECTED, _REJECTED + r"(Allocate failed due to |Predicate \w+ failed)"),
+        (causes.NODE_REJECTED, _REJECTED + r"Resources cannot be allocated with Topology locality"),
+    )
+)
+
+_BY_REASON = {
+    reason: cause
+    for cause, reasons in (
+        (causes.EVICTED, "Evicted"),
+        (causes.NODE_LOST, "Terminated Shutdown NodeShutdown NodeLost"),
+        (causes.PREEMPTED, "Preempting"),
+        (causes.DEADLINE_EXCEEDED, "DeadlineExceeded"),
+        (
+            causes.NODE_REJECTED,
+            "UnexpectedAdmissionError TopologyAffinityError VolumeAttachmentLimitExceeded "
+            "InvalidNodeInfo NodeAffinity NodePorts NodeName TaintToleration",
+        ),
+        (
+            causes.NODE_REFUSED_SPEC,
+            "SysctlForbidden SMTAlignmentError PodOSNotSupported PodLevelResourcesNotSupported "
+            "PodOSSelectorNodeLabelDoesNotMatch SupplementalGroupsPolicyNotSupported AppArmor",
+        ),
+    )
+    for reason in reasons.split()
+}
+_DISRUPTIONS = {
+    "PreemptionByScheduler": causes.PREEMPTED,
+    "DeletionByTaintManager": causes.NODE_LOST,
+    "DeletionByPodGC": causes.NODE_LOST,
+}
+_DISRUPTION_EVENTS = {
+    "Preempted": causes.PREEMPTED,
+    "TaintManagerEviction": causes.NODE_LOST,
+    "NodeNotReady": causes.NODE_LOST,
+    "Evicted": causes.EVICTED,
+    "ScaleDown": causes.EVICTED,
+}
+# A device's count can drop for a moment. The node's CPUs and memory cannot.
+_CAPACITY = re.compile(
+    r"enough resource: (cpu|memory|ephemeral-storage), "
+    r"requested: (\d{1,30}), used: \d{1,30}, capacity: ([1-9]\d{0,30})"
+)
+
+
+def diagnose_ending(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
+    """Why the pod has ended, or is about to. None if it has not."""
+    if pod.status.phase == "Succeeded":
+        return Diagnosis(causes.SUCCEEDED, "the pod succeeded")
+    if (pod.status.reason or pod.status.message) and (found := _kubelets_word(pod)):
+        return found
+    exits = _bad_exits(pod)
+    deleted = pod.metadata.deletion_timestamp is not None
+    over = deleted or bool(exits) or pod.status.phase == "Failed"
+    if found := _disruption(pod, over):
+        return found
+    if not over:
+        if pod.status.phase == "Unknown":
+            hint = "The pod is replaced unless its node comes back."
+            return Diagnosis(causes.DISRUPTION_ANNOUNCED, "the node does not report", hint)
+        return None
+
+    judged = [diagnose_exit(pod, name, ended) for name, ended in exits]
+    # One container's own failure gets the others killed, so it is the one to report.
+    own = [
+        found
+        for found, (_, ended) in zip(judged, exits, strict=True)
+        if found.cause.outcome is Action.FAIL
+        and (found.cause is not causes.EXITED or not _ended_after_delete(pod, ended))
+    ]
+    if own:
+        return min(own, key=lambda found: found.cause is not causes.OUT_OF_MEMORY)
+    for event in reversed(events):
+        if (cause := _disrupting(event)) and (deleted or event.reason != "NodeNotReady"):
+            return _ended(cause, f"{event.reason}: {event.message}")
+    if deleted:
+        return _ended(causes.DELETED, "the pod was deleted before it had finished")
+    if judged:
+        return judged[0]
+    said = f"{pod.status.reason} {pod.status.message}".strip()
+    return _ended(causes.ENDED_UNKNOWN, f"the pod failed: {said or 'no reason is given'}")
+
+
+def _ended(cause: Cause, evidence: str) -> Diagnosis:
+    return Diagnosis(cause, excerpt(evidence), _HINTS.get(cause, _AGAIN))
+
+
+def _kubelets_word(pod: Pod) -> Diagnosis | None:
+    reason, message = pod.status.reason, pod.status.message[:4000]
+    evidence = f"{reason}: {message}".strip(": ")
+    if (room := _CAPACITY.search(message)) and int(room[2]) > int(room[3]):
+        unit = "m" if room[1] == "cpu" else " bytes"
+        hint = (
+            f"The pod asks for {room[2]}{unit} of {room[1]}, and the whole node has "
+            f"{room[3]}{unit}. Ask for less, or leave the choice of node to the scheduler."
+        )
+        return Diagnosis(causes.NODE_REFUSED_SPEC, excerpt(evidence), hint)
+    row = first_match(KUBELET_ENDINGS, message)
+    cause = _BY_REASON.get(reason)
+    if row and cause is not causes.NODE_REFUSED_SPEC:
+        cause = row.cause
+    if cause is None and reason.startswith("OutOf"):
+        cause = causes.NODE_REJECTED
+    if cause is causes.DEADLINE_EXCEEDED and pod.spec.active_deadline_seconds:
+        evidence = f"{evidence} of {pod.spec.active_deadline_seconds}s"
+    return _ended(cause, evidence) if cause else None
+
+
+def _disruption(pod: Pod, over: bool) -> Diagnosis | None:
+    # Kueue announces its evictions with a condition of its own.
+    for kind in ("DisruptionTarget", "TerminationTarget"):
+        if (target := pod.condition(kind)) and target.status == "True":
+            evidence = f"{target.reason}: {target.message}".strip(": ") or kind
+            if over or target.reason == "TerminationByKubelet":
+                return _ended(_DISRUPTIONS.get(target.reason, causes.EVICTED), evidence)
+            hint = "The pod may still finish. If it is removed, run it again."
+            return Diagnosis(causes.DISRUPTION_ANNOUNCED, excerpt(evidence), hint)
+    return None
+
+
+def _disrupting(event: Event) -> Cause | None:
+    if event.message.startswith("Cancelling deletion"):
+        return None
+    if event.reason == "Evicted" and (row := first_match(KUBELET_ENDINGS, event.message[:4000])):
+        return row.cause
+    return _DISRUPTION_EVENTS.get(event.reason)
+
+
+def _bad_exits(pod: Pod) -> list[tuple[str, Terminated]]:
+    """The containers whose ending fails the pod. A sidecar's never does."""
+    if pod.status.phase != "Failed" and pod.spec.restart_policy in ("Always", "OnFailure"):
+        return []
+    return [
+        (status.name, ended)
+        for status in pod.statuses
+        if (ended := status.state.terminated)
+        and ended.exit_code != 0
+        and not pod.is_sidecar(status.name)
+    ]
+
+
+def _ended_after_delete(pod: Pod, ended: Terminated) -> bool:
+    """Whether the exit may be the application's answer to being told to stop."""
+    if (removal := epoch(pod.metadata.deletion_timestamp)) is None:
+        return False
+    asked = removal - (pod.metadata.deletion_grace_period_seconds or 0)
+    finished = epoch(ended.finished_at)
+    return finished is None or finished >= asked

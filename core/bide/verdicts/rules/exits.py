@@ -1,0 +1,71 @@
+"""What one container's ending says, from the runtime's reason and the exit code."""
+
+from bide.verdicts import causes
+from bide.verdicts.diagnosis import Diagnosis, excerpt
+from bide.verdicts.objects import Pod, Terminated
+from bide.verdicts.rules.wording import NETWORK_FAULT, blank_names, first_match, wording
+
+INVALID_CONTAINER = (
+    wording(
+        causes.CONTAINER_INVALID,
+        r"runasnonroot|non-root policy|cannot verify user is non-root",
+        "Set runAsUser to a number other than 0, or build the image with a numeric USER.",
+    ),
+    wording(
+        causes.CONTAINER_INVALID,
+        r"exec: [^\n]{0,300}(not found|no such file|permission denied|is a directory)"
+        r"|executable file [^\n]{0,300}not found|no command specified|exec format error"
+        r"|argument list too long|exec container process",
+        "Correct the container's command: it must name an executable inside the image.",
+    ),
+    wording(
+        causes.CONTAINER_INVALID,
+        r"not a directory|chdir to cwd|read-only file system|must be a relative path"
+        r"|must not (be an absolute path|contain '\.\.')|missing value for",
+        "Correct the container's workingDir or volume mounts.",
+    ),
+    wording(
+        causes.CONTAINER_INVALID,
+        r"unable to find (user|group)|no users found|no matching entries in (passwd|group)",
+        "Run as a user that the image has, or give runAsUser a number.",
+    ),
+    wording(
+        causes.CONTAINER_INVALID,
+        r"memory limit too low|minimum memory limit allowed|memory limit \d+ too low",
+        "Raise the memory limit, and check its unit: 512Mi, not 512m.",
+    ),
+    wording(
+        causes.CONTAINER_INVALID,
+        r"invalid environment variable|contains (a )?nul byte",
+        "Remove the NUL byte from the environment variable, or mount the value as a file.",
+    ),
+)
+_FLAKE = wording(causes.START_FAILED, NETWORK_FAULT, "If this repeats, look at the node's runtime.")
+
+_SIGNALS = {137: "SIGKILL", 143: "SIGTERM"}
+
+
+def diagnose_exit(pod: Pod, name: str, ended: Terminated) -> Diagnosis:
+    """Judge a container that did not end well, when the pod itself gives no reason."""
+    said = f": {excerpt(ended.message, 300)}" if ended.message else ""
+    evidence = f"container {name} ended with {ended.reason or 'Error'}, exit code {ended.exit_code}"
+    if ended.reason == "OOMKilled":
+        limit = (pod.container(name).resources.limits or {}).get("memory")
+        hint = (
+            f"Raise its memory limit above {limit}, or use less."
+            if limit
+            else "Give it a memory request that covers what it uses."
+        )
+        return Diagnosis(causes.OUT_OF_MEMORY, evidence, hint)
+    if ended.reason in ("StartError", "ContainerCannotRun"):
+        # The application never ran, so this message is the runtime's.
+        row = first_match((_FLAKE, *INVALID_CONTAINER), blank_names(ended.message)) or _FLAKE
+        return Diagnosis(row.cause, evidence + said, row.hint)
+    if ended.reason in ("ContainerStatusUnknown", "Unknown"):
+        hint = "The node or its runtime lost the container, as after a restart. Run it again."
+        return Diagnosis(causes.NODE_LOST, evidence + said, hint)
+    if signal := _SIGNALS.get(ended.exit_code):
+        hint = f"Something sent {signal}. If this repeats, check memory use and liveness probes."
+        return Diagnosis(causes.KILLED, evidence, hint)
+    where = f"kubectl logs {pod.metadata.name or 'POD'} -c {name}"
+    return Diagnosis(causes.EXITED, evidence + said, f"See what the application said: {where}")

@@ -1,0 +1,199 @@
+"""Why an image is not on the node, in the words of containerd, CRI-O or Docker."""
+
+import re
+from functools import lru_cache
+
+from bide.verdicts import causes
+from bide.verdicts.diagnosis import Diagnosis, excerpt
+from bide.verdicts.objects import ContainerStatus, Event, Pod, Waiting
+from bide.verdicts.rules.wording import NETWORK_FAULT, Wording, blank_names, first_match, wording
+
+_CLEARS = "It clears by itself."
+_INVALID = wording(
+    causes.IMAGE_INVALID,
+    r"short name mode is enforcing|short-name resolution enforced|invalid reference format"
+    r"|did not resolve to an alias and no",
+    "Write the image as registry/repository:tag, in lower case and with no scheme.",
+)
+
+# The first match decides, so whatever can clear comes first: a runtime that tries several
+# mirrors or credentials reports them all, and the one that is failing may be the one that works.
+_WORDINGS = (
+    wording(
+        causes.PULL_THROTTLED,
+        r"pull qps exceeded",
+        f"The kubelet limits how fast it starts pulls. {_CLEARS} To avoid it, use "
+        "imagePullPolicy: IfNotPresent, or raise the kubelet's registryPullQPS.",
+    ),
+    wording(
+        causes.PULL_THROTTLED,
+        r"(?<![\d=])\b429\b|too ?many ?requests|rate[ -]?limit|rate exceeded|throttl|slow ?down"
+        r"|quota exceeded|exceeded (the |your )?quota|(account|data|request) limit"
+        r"|resource ?exhausted",
+        f"The registry limits pulls. {_CLEARS} To avoid it, pull with credentials or through a "
+        "mirror, and use imagePullPolicy: IfNotPresent.",
+    ),
+    wording(
+        causes.NODE_DISK_FULL,
+        r"no space left on device|not enough space on the disk",
+        "Free disk space on the node, or use a smaller image.",
+    ),
+    wording(
+        causes.REGISTRY_UNKNOWN,
+        r"no such host|name or service not known",
+        "Check the spelling of the registry's host, and the nodes' DNS.",
+    ),
+    wording(
+        causes.REGISTRY_UNKNOWN,
+        r"x509:|failed to verify certificate|http response to https client|like a tls handshake",
+        "Check the registry's certificate, and that the nodes trust its authority.",
+    ),
+    wording(
+        causes.REGISTRY_DOWN,
+        rf"{NETWORK_FAULT}|(status( code)?:?|http|code:?|<(ref|name)>:|\]:) (5\d\d|408)\b"
+        r"|internal server error|bad gateway|service unavailable|gateway time-?out|timed out"
+        r"|\btimeout\b|temporarily unavailable|registryunavailable|try again|dial tcp|bad record mac",
+        "The registry is failing or out of reach. If this lasts, check the nodes' route to it.",
+    ),
+    _INVALID,
+    wording(
+        causes.IMAGE_UNUSABLE,
+        r"signaturevalidationfailed|source image rejected|rejected by policy",
+        "Sign the image, or use one that the nodes' signature policy accepts.",
+    ),
+    wording(
+        causes.IMAGE_UNUSABLE,
+        r"no match for platform|no matching manifest for|cannot be used on this platform"
+        r"|no image found in (manifest list|image index)|does not match the specified platform",
+        "Build the image for the node's architecture, or select nodes that match the image.",
+    ),
+    wording(
+        causes.IMAGE_UNUSABLE,
+        r"no longer supported|schema ?(version )?1\b|unsupported (manifest |config )?media ?type"
+        r"|max depth exceeded",
+        "Build and push the image again with a current tool.",
+    ),
+    wording(
+        causes.PULL_FAILING,
+        r"failed to (extract|register) layer|content digest|failed commit|snapshot|\blease\b"
+        r"|could not fetch content|httpread(er)?seeker|failed to copy|reading blob|copying blob"
+        r"|error pulling image configuration|getting credentials",
+        "The image exists, but fetching or unpacking it failed. If this lasts, push it again.",
+    ),
+    wording(
+        causes.REGISTRY_UNAUTHORIZED,
+        r"\b401\b|no basic auth credentials|invalid username|incorrect username|token has expired"
+        r"|token (is )?expired|authentication (is )?(required|failed)"
+        r"|^(?!.*requested access to the resource is denied).*(unauthorized|unauthenticated)",
+        "Give the pod or its service account an imagePullSecret for this registry, or renew it.",
+    ),
+    wording(
+        causes.IMAGE_MISSING,
+        r"manifest[ _]unknown|name[ _]unknown|<ref>: not found|was deleted or has expired"
+        r"|(manifest for|image|repository|artifact|tag) (<\w+> )?not found"
+        r"|does not exist in the registry|code = notfound .*failed to resolve",
+        "Check the image's name and tag, and that it was pushed.",
+    ),
+    wording(
+        causes.IMAGE_FORBIDDEN,
+        r"\bdenied:|(access|resource is) denied|\b403\b|\bforbidden\b|insufficient_scope"
+        r"|authorization failed",
+        "Check the image's name, as registries answer a typo this way too. If it is right, give "
+        "the pod an imagePullSecret that may read it.",
+    ),
+)
+_UNEXPLAINED = wording(
+    causes.PULL_FAILING, "", "Try pulling the image by hand, to see what the registry says."
+)
+_BY_REASON = {
+    "InvalidImageName": _INVALID,
+    "ErrImageNeverPull": wording(
+        causes.IMAGE_NOT_ON_NODE,
+        "",
+        "Load the image onto the nodes, or set imagePullPolicy: IfNotPresent.",
+    ),
+}
+# For these reasons the message decides.
+_FAILING = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ImageInspectError",
+    "RegistryUnavailable",
+    "SignatureValidationFailed",
+)
+
+_BACK_OFF = re.compile(r'Back-off pulling image "[^"]*":? ?(ErrImagePull: )?')
+_FAILED_EVENT = re.compile(r'Failed to (?:pull|inspect) image "([^"]*)": ')
+_IMAGE_IN_EVENT = re.compile(r'[Ii]mage "([^"]*)"')
+_WRAPPERS = re.compile(
+    r"rpc error: code = \w+ desc = "
+    r'|failed to (pull and unpack image|resolve (reference|image))( "[^"]{0,1024}")?: '
+)
+
+
+@lru_cache(maxsize=1024)  # a fan-out's pods all carry the same message
+def _classify(error: str) -> Wording:
+    return first_match(_WORDINGS, " ".join(blank_names(error).split())) or _UNEXPLAINED
+
+
+def diagnose_pull(
+    pod: Pod, status: ContainerStatus, waiting: Waiting, events: tuple[Event, ...]
+) -> Diagnosis | None:
+    """The trouble with one waiting container's image, if it has any."""
+    image = pod.container(status.name).image or status.image
+    own = [event for event in events if _concerns(event, status.name, image)]
+    failures = [event for event in own if _FAILED_EVENT.match(event.message)]
+    reported = waiting.reason in _FAILING or waiting.reason in _BY_REASON
+    # An Event is sent at once, while the status can follow some seconds later.
+    if not reported and not (failures and waiting.reason == "ContainerCreating"):
+        return None
+    if own and (pull := _pull_under_way(own)):
+        evidence = f"the kubelet is pulling {image} again" if pull.reason == "Pulling" else ""
+        return Diagnosis(causes.STARTING, evidence or pull.message, since=pull.last_seen)
+
+    error = _BACK_OFF.sub("", waiting.message, count=1) if reported else ""
+    if not error and failures:  # before Kubernetes 1.32, a back-off does not give its cause
+        error = _error_in(failures[-1])
+    row = _BY_REASON.get(waiting.reason) or _classify(f"{waiting.reason}: {error}")
+    alike = [e.first_seen for e in failures if _classify(_error_in(e)).cause == row.cause]
+    detail = excerpt(_WRAPPERS.sub("", error), 400) or waiting.reason
+    return Diagnosis(
+        row.cause,
+        f"container {status.name} cannot get image {excerpt(image, 300)}: {detail}",
+        row.hint,
+        subject=excerpt(image, 300),
+        since=min(filter(None, alike), default=None),
+    )
+
+
+def _error_in(failure: Event) -> str:
+    return _FAILED_EVENT.sub("", failure.message, count=1)
+
+
+def _concerns(event: Event, container: str, image: str) -> bool:
+    """Whether the Event is about this container's pull of the image that it has now."""
+    if event.reason not in ("Pulling", "Pulled", "Failed", "BackOff", "InspectFailed"):
+        return False
+    named = _IMAGE_IN_EVENT.search(event.message)
+    if not named:
+        return False
+    if event.container:
+        return event.container == container and (not named[1] or _same_image(named[1], image))
+    return _same_image(named[1], image)
+
+
+def _same_image(one: str, other: str) -> bool:
+    """Kubelets differ in whether they spell out the default registry and tag."""
+    short, long = sorted((one.removesuffix(":latest"), other.removesuffix(":latest")), key=len)
+    return long == short or long.endswith(f"/{short}")
+
+
+def _pull_under_way(own: list[Event]) -> Event | None:
+    """A pull that began after the last failure. The status shows that failure until it ends."""
+    latest = own[-1]
+    if latest.reason not in ("Pulling", "Pulled"):
+        return None
+    failed = [e.last_seen for e in own if e.reason not in ("Pulling", "Pulled")]
+    if latest.reason == "Pulled":
+        return latest if failed else None
+    return latest if failed and latest.last_seen > max(failed) else None

@@ -1,0 +1,78 @@
+"""The terms in which an adapter tells the Watcher about its engine.
+
+An adapter does no I/O. It looks at a pod and returns the next write that the pod needs, and is
+asked again when the pod has changed. So an ending carries on from wherever a restart left it.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from bide.verdicts.objects import Pod
+
+ENDED_REASON = "EndedByBide"
+
+
+class Task(Struct, frozen=True, gc=False):
+    """A pod as its engine sees it."""
+
+    engine: str
+    # The same for every pod that the engine makes for this task, within one run.
+    key: str
+    # The containers that do the task's work. Once one has started, the pod is never ended.
+    main: tuple[str, ...]
+    # The engine's own containers. Once any other has started, the pod is never replaced.
+    helpers: tuple[str, ...] = ()
+    # False for a pod that only belongs to a run, and that something else controls.
+    owned: bool = True
+
+
+class Patch(Struct, frozen=True):
+    """A change to the pod, or to its status. The Watcher adds the guards."""
+
+    # A strategic merge patch, or the operations of a JSON patch.
+    body: dict[str, Any] | list[dict[str, Any]]
+    status: bool = False
+    # What to write instead if admission refuses this.
+    otherwise: "Patch | None" = None
+
+
+class Remove(Struct, frozen=True):
+    """Delete the pod at a given time."""
+
+    at: float
+
+
+Step = Patch | Remove
+
+
+class Replacement(Struct, frozen=True):
+    """The terms on which deleting a pod makes its engine create another, at no cost to the user."""
+
+    # Not before this time.
+    at: float
+    # The most pods that one task may lose this way, if the engine sets a limit.
+    limit: int | None = None
+    # The delete's grace period.
+    grace_seconds: int = 1
+
+
+def fail_unbound(message: str) -> Patch:
+    """End a pod that has no node. Never do this to a bound one: see `stop_by_deadline`."""
+    return Patch({"status": {"phase": "Failed", "reason": ENDED_REASON, "message": message}}, True)
+
+
+def stop_by_deadline() -> Patch:
+    """Have the kubelet end a bound pod.
+
+    Writing the phase instead would free the pod's room in the scheduler while the kubelet still
+    counts it, and the kubelet would then reject the next pod on a full node, whoever owns it.
+    """
+    return Patch({"spec": {"activeDeadlineSeconds": 1}})
+
+
+def show_message(pod: Pod, message: str) -> Patch | None:
+    """Put the message on a failed pod, as often as the kubelet restores its own."""
+    if pod.status.phase != "Failed" or pod.status.message == message:
+        return None
+    return Patch({"status": {"message": message}}, status=True)
