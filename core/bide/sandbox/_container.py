@@ -43,8 +43,8 @@ class Container:
         self._events = events
         self._path = f"spec.{'containers' if role == 'main' else 'initContainers'}{{{spec.name}}}"
         self._restart_policy = spec.restart_policy or pod.spec.restart_policy
-        reason = "PodInitializing" if pod.spec.init_containers else "ContainerCreating"
-        self._state: dict[str, Any] = {"reason": reason}
+        self._first_reason = "PodInitializing" if pod.spec.init_containers else "ContainerCreating"
+        self._state: dict[str, Any] = {"reason": self._first_reason}
         self._last_exit: dict[str, Any] | None = None
         self._runs = 0
         self._run: dict[str, object] = {}  # the status fields that exist once it has been created
@@ -124,6 +124,10 @@ class Container:
             if self.phase == "waiting" and self._last_exit:
                 self.phase, self._state, self._last_exit = "terminated", self._last_exit, None
         self._stopping = True
+
+    def forget_trouble(self) -> None:
+        if self.phase == "waiting":
+            self._state = {"reason": self._first_reason}
 
     def abandon(self) -> None:
         """Report that the pod ended without this container having run."""

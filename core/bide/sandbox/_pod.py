@@ -34,6 +34,7 @@ class SimulatedPod:
         self._is_set_up = False
         self._mount_failures = 0
         self._expired = False
+        self._cut_short = False
         self._transitions: dict[str, tuple[bool, str]] = {}
 
     async def sync(self, pod: Pod) -> float:
@@ -86,6 +87,10 @@ class SimulatedPod:
                 await container.advance(pod)
             if (due := min((c.due for c in group), default=math.inf)) < math.inf:
                 return due
+        self._cut_short = not self._expired and not self._outcome()
+        if self._cut_short:
+            for container in self._all:
+                container.forget_trouble()
         # Behind an unfinished init container, a real kubelet leaves the others waiting.
         for container in self._inits[:1] if self._uninitialized() else self._mains:
             container.abandon()
@@ -141,7 +146,8 @@ class SimulatedPod:
             message = f"containers with incomplete status: [{incomplete}]"
             initialized = ["ContainersNotInitialized", message]
         why_unready = []
-        if self.ending or self._expired:
+        # A pod deleted before its containers ran fails, yet its conditions never say so.
+        if self._expired or (self.ending and not self._cut_short):
             why_unready = ["PodCompleted" if self.ending == "Succeeded" else "PodFailed"]
         elif unready := " ".join(
             c.spec.name for c in self._all if c.role != "init" and not c.ready

@@ -117,7 +117,8 @@ class Supervisor:
             str(self._folder),
             settings,
         ]
-        self._run("simulator", command, cwd=None, env=None)
+        # Its client library makes temporary files, which a kill would leave behind.
+        self._run("simulator", command, None, {**os.environ, "TMPDIR": str(self._folder)})
         self._wait_for("etcd", (self._folder / "etcd:1").exists)
         self.start_api_server()
         self._run_program("kube-controller-manager")
@@ -163,9 +164,7 @@ class Supervisor:
         # The empty environment keeps the user's proxies and ETCD_* settings out.
         self._run(name, [str(self._programs / name), *self._arguments[name]], self._folder, {})
 
-    def _run(
-        self, name: str, command: list[str], cwd: Path | None, env: dict[str, str] | None
-    ) -> None:
+    def _run(self, name: str, command: list[str], cwd: Path | None, env: dict[str, str]) -> None:
         with (self._folder / f"{name}.log").open("ab") as log:
             self._running[name] = subprocess.Popen(
                 command,
