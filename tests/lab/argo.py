@@ -126,7 +126,7 @@ class Argo:
             raise LookupError(f"there is no workflow {name} in {namespace}")
         return {"status": {}} | workflow
 
-    def wait(self, namespace: str, name: str, timeout: float = 240) -> Json:
+    def wait(self, namespace: str, name: str, timeout: float = 600) -> Json:
         """Return the workflow once it has ended, well or not."""
 
         def ended() -> Json | None:
