@@ -1,12 +1,16 @@
 """What the loops of one `bide serve` share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import pluggy
 
 from bide.kube import Client
 from bide.runtime.reaper import Reaper
 from bide.verdicts.policy import SitePolicy
+
+T = TypeVar("T")
 
 # Lets a fan-out of 100 fail with two retries inside a minute.
 ACTIONS_PER_MINUTE = 300
@@ -23,6 +27,14 @@ class Server:
     # Pods ended or replaced in any minute, in each namespace.
     actions_per_minute: int = ACTIONS_PER_MINUTE
     reaper: Reaper = field(init=False)
+    _shared: dict[object, Any] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.reaper = Reaper(self.client)
+
+    def shared(self, make: Callable[..., T], *arguments: str) -> T:
+        """The server's one `make(server, *arguments)`, made when it is first asked for."""
+        key = (make, *arguments)
+        if key not in self._shared:
+            self._shared[key] = make(self, *arguments)
+        return self._shared[key]  # type: ignore[no-any-return]

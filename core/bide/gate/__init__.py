@@ -1,0 +1,1 @@
+"""The admission webhook that gives an engine's own pods their turn."""
