@@ -70,6 +70,8 @@ class Components:
             service_account_key_file=self._key,
             service_account_signing_key_file=self._key,
             allow_privileged="true",
+            # This etcd cannot serve streaming lists, and Argo's informers would only ever relist.
+            feature_gates="WatchList=false",
             kubelet_preferred_address_types="InternalIP",
         )
 
