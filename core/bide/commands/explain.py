@@ -128,7 +128,11 @@ def _timestamp(moment: float) -> str:
 def _for_people(report: dict[str, Any]) -> str:
     name = "/".join(filter(None, (report["namespace"], report["pod"])))
     name = name or ("standard input" if report["source"] == "-" else report["source"])
-    lines = [plain(f"{report['action'].replace('none', 'ok').upper()}  {name}  {report['cause']}")]
+    lines = [
+        "  ".join(
+            map(plain, (report["action"].replace("none", "ok").upper(), name, report["cause"]))
+        )
+    ]
     if report["action"] == "none":
         return lines[0]
     rows = {"Why": report["evidence"], "Do": report["hint"], "Pays": report["payer"]}

@@ -18,7 +18,6 @@ TEXT_LIMIT = 16 * MIB
 _JSON = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 _YAML = re.compile(r"""^(- )?["']?(apiVersion|kind|items|metadata)["']?:(\s|$)""", re.MULTILINE)
 _SPACE = re.compile(r"\s*")
-_MOST_NESTING = 200
 
 
 def read_source(source: str) -> Objects | list[Observation]:
@@ -81,12 +80,6 @@ def _yaml_documents(text: str) -> list[object]:
         for first, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
     try:
-        depth = 0
-        for event in yaml.parse(text, Loader):  # libyaml's composer recurses without a limit
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MOST_NESTING:
-                raise InputError("the YAML is nested too deeply")
         return [document for document in yaml.load_all(text, Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""

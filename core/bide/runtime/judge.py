@@ -22,6 +22,7 @@ from bide.verdicts.steering import Task
 Say = Callable[[Pod, str, str, str], None]
 
 _NO_CLOCKS = Clocks()
+_RUNNER_LABEL = "bide/attempt"  # the Runner looks after these pods itself
 _BUILT_IN_GROUPS = ("v1", "apps", "batch")
 
 
@@ -83,6 +84,8 @@ class Judge:
 
     def recognise(self, pod: Pod) -> Task | None:
         """The pod's task. A pod of another operator has one too, which is only reported on."""
+        if _RUNNER_LABEL in pod.metadata.labels:
+            return None
         if task := self.ask("bide_recognise", pod, pod=pod):
             return task  # type: ignore[no-any-return]
         owner = pod.metadata.owner

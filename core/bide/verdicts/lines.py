@@ -67,7 +67,8 @@ def observe_line(line: str) -> Observation | None:
     """None if the line holds no error of Kubernetes. Prefixes and escaped quotes do no harm."""
     text = _ESCAPED_QUOTE.sub('"', line[:_LONGEST]).strip()
     exited, admission = _EXIT.search(text), _ADMISSION.search(text)
-    if exited and not admission:  # what follows is the application's own text
+    # What follows an exit code is the application's own text.
+    if exited and not (admission and admission.start() < exited.start()):
         ended = Terminated(int(exited[2]), exited[1])
         return _with_container("Failed", ContainerState(terminated=ended))
     if not admission and (found := _observe_pod(text)):

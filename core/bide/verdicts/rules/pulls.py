@@ -9,6 +9,10 @@ from bide.verdicts.objects import ContainerStatus, Event, Pod, Waiting
 from bide.verdicts.rules.wording import NETWORK_FAULT, Wording, blank_names, first_match, wording
 
 _CLEARS = "It clears by itself."
+_DENIED = (
+    "Check the image's name, as registries answer a typo this way too. If it is right, give the "
+    "pod an imagePullSecret that may read it."
+)
 _INVALID = wording(
     causes.IMAGE_INVALID,
     r"short name mode is enforcing|short-name resolution enforced|invalid reference format"
@@ -52,7 +56,8 @@ _WORDINGS = (
         causes.REGISTRY_DOWN,
         rf"{NETWORK_FAULT}|(status( code)?:?|http|code:?|<(ref|name)>:|\]:) (5\d\d|408)\b"
         r"|internal server error|bad gateway|service unavailable|gateway time-?out|timed out"
-        r"|\btimeout\b|temporarily unavailable|registryunavailable|try again|dial tcp|bad record mac",
+        r"|\btimeout\b|temporarily unavailable|registryunavailable|try again later|dial tcp"
+        r"|bad record mac",
         "The registry is failing or out of reach. If this lasts, check the nodes' route to it.",
     ),
     _INVALID,
@@ -80,11 +85,13 @@ _WORDINGS = (
         r"|error pulling image configuration|getting credentials",
         "The image exists, but fetching or unpacking it failed. If this lasts, push it again.",
     ),
+    # The registry knows who asks, though Docker adds "authentication required" to this.
+    wording(causes.IMAGE_FORBIDDEN, r"access to the resource is denied|or no pull access", _DENIED),
     wording(
         causes.REGISTRY_UNAUTHORIZED,
         r"\b401\b|no basic auth credentials|invalid username|incorrect username|token has expired"
         r"|token (is )?expired|authentication (is )?(required|failed)"
-        r"|^(?!.*requested access to the resource is denied).*(unauthorized|unauthenticated)",
+        r"|unauthorized|unauthenticated",
         "Give the pod or its service account an imagePullSecret for this registry, or renew it.",
     ),
     wording(
@@ -98,8 +105,7 @@ _WORDINGS = (
         causes.IMAGE_FORBIDDEN,
         r"\bdenied:|(access|resource is) denied|\b403\b|\bforbidden\b|insufficient_scope"
         r"|authorization failed",
-        "Check the image's name, as registries answer a typo this way too. If it is right, give "
-        "the pod an imagePullSecret that may read it.",
+        _DENIED,
     ),
 )
 _UNEXPLAINED = wording(

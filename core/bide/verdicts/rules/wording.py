@@ -14,14 +14,14 @@ from bide.verdicts.diagnosis import Cause
 
 _LONGEST = 8000  # characters read of one message, from both ends
 
-_QUOTED_WORD = re.compile(r'(?<![\w}\]])"[^"\s]{0,1024}"(?!:["{\[])')
+_QUOTED_WORD = re.compile(r"""(?<![\w}\]])("[^"\s]{0,1024}"|'[^'\s]{0,1024}')(?!:["{\[])""")
 _JSON_CODE = re.compile(r'"code": ?"(\w{1,40})"')
 _TOKEN = re.compile(r"[^\s\"'(),;\[\]{}<>]+")
 _COMPOUND = re.compile(r"\w[.:_@-]+\w")
 _BARE_NAME = re.compile(
     r"\b(reading manifest|manifest for|denied for|from host|lookup|"
     r"container registry|image name|artifact|repository(?! does| name| not)|tag|"
-    r"for volume|container:) [\w.-]+(?=[\]\s:,)]|$)"
+    r"for volume|container:|with name|for:) [\w./-]+(?=[\]\s:,)]|$)"
 )
 # Compounds that belong to the machine's vocabulary.
 _VOCABULARY = re.compile(

@@ -1,0 +1,198 @@
+"""The Watcher under Argo's real controller, with its default settings, on a real kubelet."""
+
+import time
+
+import pytest
+
+from tests.lab.waiting import wait_for
+from tests.serving import PodLog, Serve, bide_events, mark, seconds_between
+
+
+def step(image, script="true", **fields):
+    return {"name": "step", "container": {"image": image, "command": ["sh", "-c", script]}} | fields
+
+
+def with_init(lab, image):
+    return step(
+        lab.busybox, initContainers=[{"name": "fetch", "image": image, "command": ["true"]}]
+    )
+
+
+def single(template, **spec):
+    return {"spec": {"entrypoint": "step", "templates": [template], **spec}}
+
+
+def fan_out(image, counter, width):
+    item = {"parameters": [{"name": "i", "value": "{{item}}"}]}
+    loop = {"name": "item", "template": "step", "arguments": item, "withSequence": {"count": width}}
+    body = step(image, counter.command("{{inputs.parameters.i}}"))
+    body["inputs"] = {"parameters": [{"name": "i"}]}
+    templates = [{"name": "main", "steps": [[loop]]}, body]
+    return {"spec": {"entrypoint": "main", "templates": templates}}
+
+
+def pod_nodes(workflow):
+    return [node for node in workflow["status"]["nodes"].values() if node["type"] == "Pod"]
+
+
+def duration(workflow):
+    return seconds_between(workflow["status"]["startedAt"], workflow["status"]["finishedAt"])
+
+
+@pytest.fixture(scope="module")
+def missing(lab, argo):
+    """Workflows with a mistyped image, side by side: served, observed, and without bide."""
+    image = lab.missing_image()
+    workflows = {
+        "main": single(step(image)),
+        "init": single(with_init(lab, image)),
+        "main, retried": single(step(image, retryStrategy={"limit": 1})),
+        "init, retried": single(with_init(lab, image) | {"retryStrategy": {"limit": 1}}),
+        "retried often": single(step(image, retryStrategy={"limit": 3, "retryPolicy": "Always"})),
+    }
+    served, observed, alone = argo.namespace(), argo.namespace(), argo.namespace()
+    with Serve(lab.kubeconfig, served), Serve(lab.kubeconfig, observed, flags=["--observe"]):
+        names = {case: argo.submit(served, manifest) for case, manifest in workflows.items()}
+        others = {space: argo.submit(space, workflows["main"]) for space in (observed, alone)}
+        ended = {case: argo.wait(served, name) for case, name in names.items()}
+        print({case: duration(workflow) for case, workflow in ended.items()})
+        yield {"image": image, "ended": ended, "others": others, "served": served}
+    for space in (observed, alone):
+        lab.api.delete("namespaces", space)
+
+
+@pytest.mark.parametrize(
+    ("case", "attempts"), [("main", 1), ("init", 1), ("main, retried", 2), ("init, retried", 2)]
+)
+def test_a_missing_tag_fails_the_run_within_a_minute_and_names_the_image(missing, case, attempts):
+    workflow = missing["ended"][case]
+
+    assert workflow["status"]["phase"] == "Failed"
+    assert 35 <= duration(workflow) <= 60
+    assert len(pod_nodes(workflow)) == attempts
+    for node in pod_nodes(workflow):
+        assert node["message"].startswith("bide: image-missing: ")
+        assert missing["image"] in node["message"]
+        assert "Check the image's name and tag" in node["message"]
+
+
+def test_no_retry_serves_the_grace_again(missing):
+    nodes = sorted(pod_nodes(missing["ended"]["retried often"]), key=lambda node: node["name"])
+
+    assert [node["message"][:19] for node in nodes] == ["bide: image-missing"] * 4
+    assert all(seconds_between(n["startedAt"], n["finishedAt"]) < 20 for n in nodes[1:])
+
+
+def test_no_ended_pod_is_left_running(lab, missing):
+    phases = {pod["status"]["phase"] for pod in lab.api.list("pods", missing["served"])}
+    assert phases == {"Failed"}
+
+
+def test_observed_and_without_bide_a_missing_tag_hangs(lab, argo, missing):
+    for namespace, name in missing["others"].items():
+        [pod] = argo.pods(namespace, name)
+        assert argo.get(namespace, name)["status"]["phase"] == "Running"
+        assert (pod["status"]["phase"], pod["metadata"]["generation"]) == ("Pending", 1)
+        assert not mark(pod)
+    observed = next(iter(missing["others"]))
+    [event] = bide_events(lab.api, observed, "BideWouldEnd")
+    assert missing["image"] in event["message"]
+
+
+def test_a_pod_with_no_node_is_ended_with_the_cause(lab, argo):
+    namespace = argo.namespace()
+    policy = {"annotations": {"bide/policy": '{"version": 1, "node_wait": "3s"}'}}
+    with Serve(lab.kubeconfig, namespace):
+        manifest = single(step(lab.busybox, nodeSelector={"pool": "none"}), podMetadata=policy)
+        workflow = argo.wait(namespace, argo.submit(namespace, manifest))
+
+    assert workflow["status"]["phase"] == "Failed"
+    assert workflow["status"]["message"].startswith("bide: no-node-fits: ")
+
+
+def test_a_running_step_is_not_ended_for_its_sidecars_image(lab, argo):
+    namespace, counter = argo.namespace(), lab.counter()
+    sidecar = {"name": "side", "image": lab.missing_image(), "command": ["true"]}
+    template = step(lab.busybox, f"sleep 20; {counter.command('done')}", sidecars=[sidecar])
+    with Serve(lab.kubeconfig, namespace, flags=["--set=fail_grace=8s"]):
+        argo.submit(namespace, single(template))
+        wait_for(lambda: counter.counts)
+        [event] = wait_for(lambda: bide_events(lab.api, namespace, "BideFail"))
+    lab.api.delete("namespaces", namespace)
+
+    assert "its main container has started" in event["message"]
+
+
+def test_the_pod_that_takes_an_ended_ones_place_on_a_full_node_runs(lab, argo):
+    """Ten times over, a hopeless step holds all the node's GPUs while a bystander waits for them."""
+    namespace, device = argo.namespace(), "example.com/device"
+    capacity = {"status": {"capacity": {device: "1"}}}
+    lab.api.patch("nodes", lab.node, None, capacity, subresource="status")
+    wait_for(lambda: lab.api.get("nodes", lab.node)["status"]["allocatable"].get(device) == "1")
+    whole = {"limits": {device: "1"}}
+    bystander = {"name": "main", "image": lab.busybox, "command": ["true"], "resources": whole}
+    outcomes = []
+    with Serve(lab.kubeconfig, namespace, flags=["--set=fail_grace=3s"]):
+        for _ in range(10):
+            hopeless = step(lab.missing_image())
+            hopeless["container"]["resources"] = whole
+            name = argo.submit(namespace, single(hopeless))
+            wait_for(
+                lambda name=name: [p for p in argo.pods(namespace, name) if "nodeName" in p["spec"]]
+            )
+            pod = lab.wait_for_pod(namespace, lab.pod(namespace, "", containers=[bystander]))
+            events = lab.api.events(namespace, pod["metadata"]["name"])
+            had_to_wait = any(event["reason"] == "FailedScheduling" for event in events)
+            outcomes.append((pod["status"]["phase"], had_to_wait))
+
+    assert outcomes == [("Succeeded", True)] * 10
+
+
+@pytest.mark.timeout(1500)
+def test_a_fan_out_of_100_outlasts_four_minutes_of_429_and_runs_each_task_once(lab, argo):
+    served, observed = argo.namespace(), argo.namespace()
+    counter, observed_counter = lab.counter(), lab.counter()
+    with (
+        Serve(lab.kubeconfig, served),
+        Serve(lab.kubeconfig, observed, flags=["--observe"]),
+        PodLog(lab.api, served) as log,
+        PodLog(lab.api, observed) as observed_log,
+    ):
+        registry = lab.throttled_registry(240)
+        name = argo.submit(served, fan_out(registry.image(), counter, 100))
+        other = argo.submit(observed, fan_out(registry.image(), observed_counter, 2))
+        workflow = argo.wait(served, name, timeout=1200)
+        assert argo.wait(observed, other)["status"]["phase"] == "Succeeded"
+
+    print(f"{duration(workflow)} s, {len(log.pods())} pods")
+    assert workflow["status"]["phase"] == "Succeeded", workflow["status"].get("message")
+    assert counter.counts == {str(item): 1 for item in range(100)}
+    assert len(pod_nodes(workflow)) == 100
+    assert log.most_live(lambda pod: pod["metadata"]["name"]) == 1
+    waits = bide_events(lab.api, served, "BideWait")
+    assert {event["message"].split(": ")[1] for event in waits} == {"pull-throttled"}
+    assert 100 <= len(waits) <= len(log.pods())
+    assert [mark(pod) for pod in observed_log.pods()] == [{}, {}]
+
+
+def test_a_long_throttled_pod_is_replaced_at_no_cost_and_keeps_its_clock(lab, argo):
+    namespace, counter, registry = argo.namespace(), lab.counter(), lab.throttled_registry()
+    with Serve(lab.kubeconfig, namespace), PodLog(lab.api, namespace) as log:
+        name = argo.submit(namespace, single(step(registry.image(), counter.command("body"))))
+        wait_for(lambda: len(log.pods()) == 2 and mark(log.pods()[1]), timeout=720)
+        first, second = (
+            log.first(
+                lambda p, uid=pod["metadata"]["uid"]: p["metadata"]["uid"] == uid and mark(p)
+            )[1]
+            for pod in log.pods()
+        )
+        registry.open()
+        opened = time.time()
+        workflow = argo.wait(namespace, name)
+
+    assert workflow["status"]["phase"] == "Succeeded"
+    assert time.time() - opened < 120  # the first pod's next try was five minutes away
+    assert counter.counts == {"body": 1}
+    assert len(pod_nodes(workflow)) == 1
+    assert mark(second)["deadline"] - mark(first)["deadline"] < 60
+    assert len(bide_events(lab.api, namespace, "BideReplaced")) == 1

@@ -1,0 +1,127 @@
+"""`bide serve` as a user runs it, and an independent record of what happens to pods."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import threading
+import time
+from datetime import datetime
+
+from tests.lab.waiting import wait_for
+
+BIDE = [sys.executable, "-m", "bide"]
+
+
+class Serve:
+    """A server process. Entering waits until it has read its namespaces."""
+
+    def __init__(self, kubeconfig, *namespaces, flags=(), env=None):
+        self._argv = [*BIDE, "serve", f"--kubeconfig={kubeconfig}", "-n", ",".join(namespaces)]
+        self._argv += flags
+        self._env = env
+        self.lines = []
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        alive = self.process.poll() is None
+        self.process.terminate()
+        code = self.process.wait(30)
+        self._reader.join()
+        print(self.log[-20_000:])
+        assert "Traceback" not in self.log
+        assert code == 0 or not alive
+
+    @property
+    def log(self):
+        return "".join(self.lines)
+
+    def start(self):
+        before = len(self.lines)
+        self.process = subprocess.Popen(
+            self._argv, stderr=subprocess.PIPE, text=True, env=self._env
+        )
+        self._reader = threading.Thread(target=self._read, args=[self.process.stderr])
+        self._reader.start()
+
+        def ready():
+            assert self.process.poll() is None, self.log
+            return any(" serving " in x or " observing " in x for x in self.lines[before:])
+
+        wait_for(ready, what=lambda: f"bide serve to start: {self.log}", interval=0.05)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self._reader.join()
+
+    def _read(self, stream):
+        with stream:
+            for line in stream:
+                self.lines.append(line)
+
+
+class PodLog:
+    """Every change to a namespace's pods from now on, as (time, type, pod)."""
+
+    def __init__(self, api, namespace):
+        self.changes = []
+        self._api = api
+        self._path = f"/api/v1/namespaces/{namespace}/pods"
+        self._version = api.request("GET", self._path).json()["metadata"]["resourceVersion"]
+        self._closed = False
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._closed = True
+
+    def _follow(self):
+        while not self._closed:
+            query = {"watch": "true", "resourceVersion": self._version, "timeoutSeconds": 10}
+            with contextlib.suppress(OSError, ValueError):
+                reply = self._api.request("GET", self._path, params=query, stream=True)
+                for line in reply.iter_lines(chunk_size=None):
+                    change = json.loads(line)
+                    self._version = change["object"]["metadata"]["resourceVersion"]
+                    self.changes.append((time.time(), change["type"], change["object"]))
+            time.sleep(0.05)
+
+    def pods(self):
+        """The last state of each pod that there has been, oldest first."""
+        return list({pod["metadata"]["uid"]: pod for _, _, pod in self.changes[:]}.values())
+
+    def first(self, holds):
+        """The time and state of the first change for which `holds(pod)` is true, or None."""
+        return next(((at, pod) for at, _, pod in self.changes[:] if holds(pod)), None)
+
+    def most_live(self, task_of):
+        """The most pods that any one task had at once, that had not ended or been told to."""
+        live, most = {}, 0
+        for _, kind, pod in self.changes[:]:
+            own = live.setdefault(task_of(pod), set())
+            over = pod["status"]["phase"] in ("Succeeded", "Failed")
+            if kind == "DELETED" or over or "deletionTimestamp" in pod["metadata"]:
+                own.discard(pod["metadata"]["uid"])
+            else:
+                own.add(pod["metadata"]["uid"])
+            most = max(most, len(own))
+        return most
+
+
+def mark(pod):
+    return json.loads(pod["metadata"].get("annotations", {}).get("bide/verdict", "{}"))
+
+
+def bide_events(api, namespace, reason=None):
+    found = api.list("events", namespace, fields="source=bide")
+    return [event for event in found if reason in (None, event["reason"])]
+
+
+def seconds_between(start, end):
+    return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()

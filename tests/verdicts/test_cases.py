@@ -1,0 +1,23 @@
+"""Every recorded and reported case gets its verdict."""
+
+import pytest
+
+from tests.builders import CASES, action_after, diagnosis_of
+
+HOUR = 3600
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_case(case):
+    found = diagnosis_of(case["input"])
+
+    if case["expect"] == "wait":
+        assert action_after(found, 60) in ("wait", "none")
+        assert action_after(found, 600) != "fail"
+    elif case["expect"] == "ambiguous":
+        assert action_after(found, 0) != "fail"
+        assert action_after(found, 48 * HOUR) != "wait"
+    else:
+        assert action_after(found, 60) == case["expect"]
+    assert found.evidence
+    assert found.hint
