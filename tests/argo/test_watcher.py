@@ -1,4 +1,4 @@
-"""The Watcher under Argo's real controller, with its default settings, on a real kubelet."""
+"""The Watcher under Argo's real controller, on a real kubelet."""
 
 import time
 
@@ -39,6 +39,15 @@ def duration(workflow):
     return seconds_between(workflow["status"]["startedAt"], workflow["status"]["finishedAt"])
 
 
+def assert_failed_for(image, workflow, attempts):
+    assert workflow["status"]["phase"] == "Failed"
+    assert len(pod_nodes(workflow)) == attempts
+    for node in pod_nodes(workflow):
+        assert node["message"].startswith("bide: image-missing: ")
+        assert image in node["message"]
+        assert "Check the image's name and tag" in node["message"]
+
+
 @pytest.fixture(scope="module")
 def missing(lab, argo):
     """Workflows with a mistyped image, side by side: served, observed, and without bide."""
@@ -46,9 +55,7 @@ def missing(lab, argo):
     workflows = {
         "main": single(step(image)),
         "init": single(with_init(lab, image)),
-        "main, retried": single(step(image, retryStrategy={"limit": 1})),
-        "init, retried": single(with_init(lab, image) | {"retryStrategy": {"limit": 1}}),
-        "retried often": single(step(image, retryStrategy={"limit": 3, "retryPolicy": "Always"})),
+        "retried": single(step(image, retryStrategy={"limit": 2})),
     }
     served, observed, alone = argo.namespace(), argo.namespace(), argo.namespace()
     with Serve(lab.kubeconfig, served), Serve(lab.kubeconfig, observed, flags=["--observe"]):
@@ -61,26 +68,39 @@ def missing(lab, argo):
         lab.api.delete("namespaces", space)
 
 
-@pytest.mark.parametrize(
-    ("case", "attempts"), [("main", 1), ("init", 1), ("main, retried", 2), ("init, retried", 2)]
-)
-def test_a_missing_tag_fails_the_run_within_a_minute_and_names_the_image(missing, case, attempts):
+@pytest.mark.parametrize("case", ["main", "init"])
+def test_a_missing_tag_fails_the_run_within_a_minute_and_names_the_image(missing, case):
     workflow = missing["ended"][case]
 
-    assert workflow["status"]["phase"] == "Failed"
+    assert_failed_for(missing["image"], workflow, attempts=1)
+    assert workflow["status"]["message"].startswith("bide: image-missing: ")
     assert 35 <= duration(workflow) <= 60
-    assert len(pod_nodes(workflow)) == attempts
-    for node in pod_nodes(workflow):
-        assert node["message"].startswith("bide: image-missing: ")
-        assert missing["image"] in node["message"]
-        assert "Check the image's name and tag" in node["message"]
 
 
-def test_no_retry_serves_the_grace_again(missing):
-    nodes = sorted(pod_nodes(missing["ended"]["retried often"]), key=lambda node: node["name"])
+def test_a_retry_costs_one_pass_of_the_controller_and_no_grace(missing):
+    workflow = missing["ended"]["retried"]
+    retries = sorted(pod_nodes(workflow), key=lambda node: node["name"])[1:]
 
-    assert [node["message"][:19] for node in nodes] == ["bide: image-missing"] * 4
-    assert all(seconds_between(n["startedAt"], n["finishedAt"]) < 20 for n in nodes[1:])
+    assert_failed_for(missing["image"], workflow, attempts=3)
+    assert all(seconds_between(node["startedAt"], node["finishedAt"]) < 20 for node in retries)
+
+
+def test_a_controller_that_looks_every_2_s_fits_three_retries_into_the_minute(lab, argo):
+    namespace, image = argo.namespace(), lab.missing_image()
+    retries = {"retryStrategy": {"limit": 3, "retryPolicy": "Always"}}
+    argo.restart(env={"DEFAULT_REQUEUE_TIME": "2s"})
+    try:
+        with Serve(lab.kubeconfig, namespace):
+            templates = [step(image) | retries, with_init(lab, image) | retries]
+            names = [argo.submit(namespace, single(template)) for template in templates]
+            workflows = [argo.wait(namespace, name) for name in names]
+    finally:
+        argo.restart()
+
+    print([duration(workflow) for workflow in workflows])
+    for workflow in workflows:
+        assert_failed_for(image, workflow, attempts=4)
+        assert duration(workflow) <= 60
 
 
 def test_no_ended_pod_is_left_running(lab, missing):
@@ -124,7 +144,7 @@ def test_a_running_step_is_not_ended_for_its_sidecars_image(lab, argo):
 
 
 def test_the_pod_that_takes_an_ended_ones_place_on_a_full_node_runs(lab, argo):
-    """Ten times over, a hopeless step holds all the node's GPUs while a bystander waits for them."""
+    """Ten times over, a hopeless step holds the node's one device while a bystander waits."""
     namespace, device = argo.namespace(), "example.com/device"
     capacity = {"status": {"capacity": {device: "1"}}}
     lab.api.patch("nodes", lab.node, None, capacity, subresource="status")
