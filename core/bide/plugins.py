@@ -50,6 +50,13 @@ class Hooks:
     def bide_earlier_pods(self, task: Task, manifest: Mapping[str, Any]) -> int | None:
         """Count the task's earlier pods that your engine may hold against `Replacement.limit`."""
 
+    @_hookspec(firstresult=True)
+    def bide_claimant(self, pod: Pod) -> str | None:
+        """Name who queues for quota with this new pod. The Gate lets a pod with no claimant pass.
+
+        Give every item of one map or fan-out the same name, and no pod of another run.
+        """
+
     @_hookspec
     def bide_commands(self) -> Mapping[str, tuple[str, str]] | None:
         """Add subcommands: name -> (a module with `configure` and `run`, one line of help)."""

@@ -5,12 +5,17 @@ from bide.verdicts.decision import Verdict
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.steering import Replacement, Step, Task
-from bide_argo import pods
+from bide_argo import claimant, pods
 
 
 @hookimpl
 def bide_recognise(pod: Pod) -> Task | None:
     return pods.recognise(pod)
+
+
+@hookimpl
+def bide_claimant(pod: Pod) -> str | None:
+    return claimant.claimant_of(pod)
 
 
 @hookimpl

@@ -1,17 +1,21 @@
-"""`bide serve`: one Watcher for each namespace, until a signal stops it."""
+"""`bide serve`: a Watcher for each namespace, and perhaps the Gate, until a signal stops it."""
 
 import argparse
 import asyncio
+import ipaddress
 import logging
+import os
 import re
 import signal
 import time
+from contextlib import suppress
 
 import pluggy
 
 from bide.commands.options import add_cluster_options, add_policy_options, site_policy_from
 from bide.commands.text import plain
 from bide.errors import BideError
+from bide.gate import DEFAULT_PORT, Gate
 from bide.kube import Client
 from bide.plugins import installed_plugins, load_plugins
 from bide.runtime.server import ACTIONS_PER_MINUTE, Server
@@ -45,12 +49,57 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=ACTIONS_PER_MINUTE,
         help="the most pods to end or replace a minute, in each namespace (default: %(default)s)",
     )
+    _add_gate_options(parser)
+    parser.add_argument(
+        "--finish-preemptions",
+        action="store_true",
+        help="delete a pod that YuniKorn preempted and failed to delete; this trusts Events",
+    )
     add_policy_options(parser)
     add_cluster_options(parser)
     installed_plugins().hook.bide_serve_options(parser=parser)
 
 
+def _add_gate_options(parser: argparse.ArgumentParser) -> None:
+    gate = parser.add_argument_group("the Gate")
+    gate.add_argument(
+        "--gate",
+        action="store_true",
+        help="give the pods that engines create their turn at a full quota",
+    )
+    gate.add_argument(
+        "--gate-service",
+        metavar="[NS/]NAME",
+        type=_service,
+        help="inside a cluster: the Service through which the API server reaches the Gate",
+    )
+    gate.add_argument(
+        "--gate-address",
+        metavar="IP",
+        type=_own_address,
+        help="with --gate-service: this pod's address (default: that of its host name)",
+    )
+    gate.add_argument(
+        "--gate-port",
+        metavar="PORT",
+        type=_port,
+        help=f"default: {DEFAULT_PORT} with --gate-service, and otherwise any free port",
+    )
+
+
+def _check_gate_options(args: argparse.Namespace) -> None:
+    if not args.gate and (args.gate_service or args.gate_address or args.gate_port):
+        raise BideError("--gate-service, --gate-address and --gate-port need --gate")
+    if args.gate_address and not args.gate_service:
+        raise BideError("--gate-address needs --gate-service; without it the Gate is on loopback")
+    has_kubeconfig = args.kubeconfig or args.context or os.environ.get("KUBECONFIG")
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not has_kubeconfig
+    if args.gate and in_pod and not args.gate_service:
+        raise BideError("inside a cluster, --gate needs --gate-service")
+
+
 def run(args: argparse.Namespace) -> int:
+    _check_gate_options(args)
     site, plugins = site_policy_from(args), load_plugins()
     plugins.hook.bide_serve_configure(args=args, plugins=plugins)
     handler = logging.StreamHandler()
@@ -75,13 +124,23 @@ async def _serve(args: argparse.Namespace, site: SitePolicy, plugins: pluggy.Plu
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     namespaces = tuple(dict.fromkeys(args.namespace))
     async with Client.connect(args.kubeconfig, args.context) as client:
-        server = Server(client, plugins, namespaces, site, args.observe, args.actions_per_minute)
-        watchers = [Watcher(server, namespace) for namespace in namespaces]
-        loops = [watcher.run() for watcher in watchers]
+        server = Server(
+            client,
+            plugins,
+            namespaces,
+            site,
+            args.observe,
+            args.actions_per_minute,
+            finish_preemptions=args.finish_preemptions,
+        )
+        parts: list[Watcher | Gate] = [Watcher(server, namespace) for namespace in namespaces]
+        if args.gate:
+            parts.append(Gate(server, args.gate_service, args.gate_address, args.gate_port))
+        loops = [part.run() for part in parts]
         loops += plugins.hook.bide_serve_service(args=args, server=server)
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(loop) for loop in (*loops, _announce(server, watchers))]
+                tasks = [group.create_task(loop) for loop in (*loops, _announce(server, parts))]
                 await stop.wait()
                 for task in tasks:
                     task.cancel()
@@ -89,9 +148,9 @@ async def _serve(args: argparse.Namespace, site: SitePolicy, plugins: pluggy.Plu
             await server.reaper.close()
 
 
-async def _announce(server: Server, watchers: list[Watcher]) -> None:
-    for watcher in watchers:
-        await watcher.ready.wait()
+async def _announce(server: Server, parts: list[Watcher | Gate]) -> None:
+    for part in parts:
+        await part.ready.wait()
     log.info("%s %s", "observing" if server.observe else "serving", ", ".join(server.namespaces))
 
 
@@ -110,6 +169,25 @@ def _namespaces(text: str) -> list[str]:
         if not _NAMESPACE.fullmatch(name):
             raise argparse.ArgumentTypeError(f"{name!r} is not a namespace's name")
     return names
+
+
+def _service(text: str) -> str:
+    if not all(_NAMESPACE.fullmatch(part) for part in text.split("/", 1)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a Service's NAME or NAMESPACE/NAME")
+    return text
+
+
+def _own_address(text: str) -> str:
+    with suppress(ValueError):
+        if not ipaddress.ip_address(text).is_unspecified:
+            return text
+    raise argparse.ArgumentTypeError(f"{text!r} is not an IP address that other replicas can reach")
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 65536:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
+    return int(text)
 
 
 def _at_least_one(text: str) -> int:

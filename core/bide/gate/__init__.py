@@ -1,1 +1,5 @@
-"""The admission webhook that gives an engine's own pods their turn."""
+"""The admission webhook that gives the pods that engines create their turn in the fair queue."""
+
+from bide.gate._gate import DEFAULT_PORT, Gate, GateError
+
+__all__ = ["DEFAULT_PORT", "Gate", "GateError"]

@@ -22,7 +22,7 @@ from bide.verdicts.rules.endings import diagnose_ending
 
 _RETRYING_PULL = (causes.PULL_THROTTLED, causes.REGISTRY_DOWN)
 # By now the kubelet tries a pull only every five minutes. A new pod tries six times in as long.
-LONGEST_BACK_OFF = 300.0
+_LONGEST_BACK_OFF = 300.0
 _POD_ENDING = Cause("pod-ending", "The last pod has yet to stop.", wait="node_wait")
 
 
@@ -56,6 +56,11 @@ class Judgement:
         verdict = self._decide(record, diagnosis, clocks.start_of(diagnosis, Pod(), now), now)
         phase = Phase.FAILED if verdict.action is Action.FAIL else Phase.QUEUED
         return replace(record.state, phase=phase, verdict=verdict, clocks=clocks, place=None)
+
+    def quota_deadline(self, record: Record, since: float, now: float) -> float:
+        """When a wait in line that began at `since`, or in an earlier server, runs out."""
+        waiting = Diagnosis(causes.QUOTA_FULL, "", since=since)
+        return self.without_pod(record, waiting, now).verdict.deadline or now
 
     def with_pod(
         self, record: Record, pod: Pod, events: tuple[Event, ...], *, gone: bool, now: float
@@ -190,7 +195,7 @@ def _worth_replacing(pod: Pod, since: float, now: float) -> bool:
     waited = now - max(since, epoch(pod.metadata.creation_timestamp) or now)
     just_failed = all(waiting.reason != "ImagePullBackOff" for _, waiting in pod.waiting())
     untouched = not any(status.has_started for status in pod.statuses)
-    return waited >= LONGEST_BACK_OFF and just_failed and untouched
+    return waited >= _LONGEST_BACK_OFF and just_failed and untouched
 
 
 def _in_run(record: Record, pod: Pod) -> Pod:

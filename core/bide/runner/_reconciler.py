@@ -11,37 +11,40 @@ What keeps a task from running twice:
 
 import asyncio
 import logging
+import random
 import time
-from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
-from bide.kube import ApiError, Informer, core_path
+from bide.kube import ApiError, core_path
 from bide.kube.backoff import pause_after
-from bide.runner._attempt import Phase, RunnerError
+from bide.runner._attempt import Attempt, Phase, RunnerError
 from bide.runner._judgement import Judgement, timed_out, vanished
-from bide.runner._record import ATTEMPT_LABEL, Record, State, aborted, record_of
+from bide.runner._launcher import Launcher
+from bide.runner._pods import Pods
+from bide.runner._record import Record, State, aborted
 from bide.runner._store import Store
+from bide.runner._work import Work
 from bide.runtime.agenda import Agenda
-from bide.runtime.event_index import EventIndex
+from bide.runtime.cap import Cap
 from bide.runtime.lease import Lease
+from bide.runtime.quotas import RUNNER_LEASE
+from bide.runtime.reporter import Reporter
 from bide.runtime.server import Server
 from bide.verdicts import causes
-from bide.verdicts.diagnosis import Diagnosis, Observation
+from bide.verdicts.decision import MESSAGE_PREFIX
+from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.objects import Pod
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(slots=True)
-class _Work:
-    uid: str
-    pod: Pod | None = None
-    gone: bool = False
-    failures: int = 0
-    not_before: float = 0.0
-    said: set[str] = field(default_factory=set)
+_CALLS_AT_ONCE = 16
+# How often to ask for a pod that the watch does not show.
+_LOOK_UP_EVERY = 5.0
+# Most pods are past their first states by then, which spares the record a write or two.
+_SETTLE = 0.5
+_ROUTINE = {name for name, cause in causes.CAUSES.items() if cause.routine}
 
 
 class Reconciler:
@@ -51,157 +54,283 @@ class Reconciler:
         self._server, self._namespace = server, namespace
         self._agenda = Agenda()
         self.store = Store(client, namespace, self._agenda.add)
-        self._work: dict[str, _Work] = {}
-        self._busy: dict[str, bool] = {}
-        self._by_record: dict[str, dict[str, Pod]] = {}
-        self._events = EventIndex(client, namespace, self._on_event)
-        query = {"labelSelector": ATTEMPT_LABEL}
-        self._pods = Informer(
-            client, core_path("pods", namespace), Pod, on_change=self._on_pod, query=query
+        self._pods = Pods(client, namespace, self._on_pod, self._agenda.add)
+        self._reporter = Reporter(client, namespace)
+        self._judgement = Judgement(server.plugins, server.site, self._complain)
+        self._launcher = Launcher(
+            server,
+            namespace,
+            self.store,
+            self._agenda,
+            self._judgement,
+            self._save,
+            self._may_write,
         )
-        self._informers = (self.store.informer, self._pods, self._events.informer)
-        self._lease = Lease(client, namespace, "bide-runner", self._look_at_all)
-        self._judgement = Judgement(server.plugins, server.site, lambda r, t: log.error("%s", t))
-        self._turns = asyncio.Semaphore(16)
+        self._lease = Lease(client, namespace, RUNNER_LEASE, self._look_at_all)
+        self._informers = (
+            self.store.informer,
+            *self._pods.informers,
+            *self._launcher.quotas.informers,
+        )
+        self._work: dict[str, Work] = {}
+        # The attempts that are in a step, and whether each has changed since the step began.
+        self._busy: dict[str, bool] = {}
+        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._cap, self._cap_notice = Cap(server.actions_per_minute), Cap(1)
 
     async def run(self) -> None:
+        if address := self._server.gate_address:
+            self._lease.identity += f"@{address}"
+        loops = (self.store.informer, *self._pods.informers, self._launcher.quotas, self._reporter)
         async with asyncio.TaskGroup() as tasks:
-            for loop in (*self._informers, self._lease):
+            for loop in (*loops, self._lease):
                 tasks.create_task(loop.run())
+            tasks.create_task(self._tidy())
             await self._lease.contested.wait()
             while True:
                 while behind := [each for each in self._informers if not each.current.is_set()]:
                     await behind[0].current.wait()
                 self.ready.set()
-                for name in self._agenda.take():
+                for name in sorted(self._agenda.take(), key=self._submitted):
                     if name in self._busy:
                         self._busy[name] = True
                     elif self._lease.held:
                         self._busy[name] = False
                         tasks.create_task(self._look_at(name))
+                    else:
+                        self._close(name)
                 await self._agenda.wait()
 
+    def view(self, record: Record) -> Attempt:
+        """The attempt. The leader knows its place in line better than the record does."""
+        work = None if record.state.phase.finished else self._work.get(record.metadata.name)
+        state = self._launcher.waiting_state(record, work) if work else None
+        return (replace(record, state=state) if state and state.place else record).attempt()
+
+    def _submitted(self, name: str) -> float:
+        record = self.store.records.get(name)
+        return record.request.submitted if record else 0.0
+
     def _look_at_all(self) -> None:
-        for name in (*self.store.records, *self._by_record):
+        for work in self._work.values():
+            work.unsure = True  # another leader may have come between
+        for name in (*self.store.records, *self._pods.by_record):
             self._agenda.add(name)
 
-    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old and (name := record_of(old)):
-            self._by_record.get(name, {}).pop(old.metadata.uid, None)
-            if not self._by_record.get(name):
-                self._by_record.pop(name, None)
-            if not new:
-                self._server.reaper.seen_gone(old.metadata.uid)
-                work = self._work.get(name)
-                if work and (not work.pod or work.pod.metadata.uid == old.metadata.uid):
-                    work.pod, work.gone = old, True
-            self._agenda.add(name)
-        if new and (name := record_of(new)):
-            self._by_record.setdefault(name, {})[new.metadata.uid] = new
-            self._agenda.add(name)
+    async def _tidy(self) -> None:
+        while True:
+            await asyncio.sleep(5)
+            self._judgement.shared.forget_stale(time.time())
+            if not self._lease.held:  # a former leader must not hold places in the shared queue
+                for name in self._work:
+                    self._agenda.add(name)
 
-    def _on_event(self, uid: str) -> None:
-        if (pod := self._pods.objects.get(uid)) and (name := record_of(pod)):
-            self._agenda.add(name)
+    def _close(self, name: str) -> None:
+        self._agenda.forget(name)
+        if work := self._work.pop(name, None):
+            self._launcher.leave(work)
+
+    def _on_pod(self, name: str, pod: Pod, gone: bool) -> None:
+        record, work = self.store.records.get(name), self._work.get(name)
+        if gone:
+            self._server.reaper.seen_gone(pod.metadata.uid)
+        elif work:
+            self._launcher.observe(pod)
+        if record and work and record.generation_of(pod) == record.state.generation:
+            # A pod also leaves the watch when somebody takes its label off.
+            work.pod, work.gone = pod, gone and pod.metadata.deletion_timestamp is not None
+        self._agenda.add(name)
+
+    async def _may_write(self) -> bool:
+        await self.store.quiet()
+        return self._lease.held
 
     async def _look_at(self, name: str) -> None:
         try:
-            async with self._turns:
-                if self._lease.held:
-                    await self._step(name)
+            await self._step(name)
         except ApiError as error:
-            self._agenda.add_at(name, time.time() + pause_after(error, 4))
+            self.store.heed(error)
+            failures, pause = 16, 30.0
+            if work := self._work.get(name):
+                failures = work.failures = work.failures + 1
+            if error.can_clear:
+                pause = pause_after(error, failures, longest=5)
+            else:
+                self._say(
+                    name, None, "Refused", f"the API server refuses what bide must do: {error}"
+                )
+            self._agenda.add_at(name, time.time() + pause)
         except RunnerError:
-            pass
-        except Exception:
+            self._close(name)  # its record cannot be read, which the store has reported
+        except Exception:  # a record can be edited into any shape, and others are waiting
             log.exception("cannot bring attempt %s/%s forward", self._namespace, name)
+            self._close(name)
         finally:
             if self._busy.pop(name):
                 self._agenda.add(name)
 
     async def _step(self, name: str) -> None:
-        record, pods = self.store.records.get(name), list(self._by_record.get(name, {}).values())
-        if pods and (not record or any(record.generation_of(pod) is None for pod in pods)):
-            record = await self.store.read(name)
-        for pod in pods:
-            number = record.generation_of(pod) if record else None
-            over = not record or record.state.phase.finished
-            if number is None or over or (record and number < record.state.generation):
-                self._remove(name, pod)
+        record, strays = await self._sweep(name)
+        work = self._work.get(name)
         if not record or record.state.phase.finished:
-            self._work.pop(name, None)
+            if work and work.pod and not work.gone:
+                self._remove(name, work.pod)
+            self._close(name)
             return
-        work, now = self._work.get(name), time.time()
-        if not work or work.uid != record.metadata.uid:
-            work = self._work[name] = _Work(record.metadata.uid)
+        if not work or work.record_uid != record.metadata.uid:
+            self._close(name)
+            work = self._work[name] = Work(record.metadata.uid)
         if record.metadata.deletion_timestamp:
-            await self.store.write(record, aborted(record.state, "its record is being deleted"))
+            await self._save(record, aborted(record.state, "its record is being deleted"))
             return
-        if work.pod and record.generation_of(work.pod) != record.state.generation:
-            work.pod, work.gone = None, False
-        for pod in pods:
-            if record.generation_of(pod) == record.state.generation and not work.gone:
-                work.pod = pod
-        if not work.pod and record.state.sent and now >= work.not_before:
-            try:
-                path = core_path("pods", self._namespace, record.pod_name)
-                pod = msgspec.json.decode(await self._server.client.get(path), type=Pod)
-                work.pod = pod if record.generation_of(pod) is not None else None
-            except ApiError as error:
-                if error.code != 404:
-                    raise
-            if not work.pod and record.state.pod_uid:
-                work.pod, work.gone = vanished(record), True
-                await self._follow(record, work, work.pod, now)
-                return
+        await self._find_pod(record, work)
+        now = time.time()
+        if record.request.timeout:
+            self._ring(name, record.request.submitted + record.request.timeout)
         if work.pod:
-            await self._follow(record, work, work.pod, now)
+            self._launcher.leave(work)
+            await self._follow(record, work)
         elif (state := timed_out(record, record.state, now)).phase.finished:
-            await self._store(record, state)
+            await self._save(record, state)
         elif now < work.not_before:
             self._agenda.add_at(name, work.not_before)
-        elif any(not pod.finished for pod in pods):
-            taken = Diagnosis(causes.NAME_TAKEN, "an earlier pod of this task has yet to end")
-            await self._store(record, self._judgement.without_pod(record, taken, now))
+        elif strays:
+            taken = Diagnosis(
+                causes.NAME_TAKEN, "a pod of an earlier run of this key is still there"
+            )
+            await self._save(record, self._judgement.without_pod(record, taken, now))
         else:
-            await self._create(record, work)
+            await self._launcher.launch(record, work)
 
-    async def _follow(self, record: Record, work: _Work, pod: Pod, now: float) -> None:
-        events = self._events.about(pod.metadata.uid)
-        state = self._judgement.with_pod(record, pod, events, gone=work.gone, now=now)
-        if await self._store(record, timed_out(record, state, now)) and state.leaving:
-            self._remove(record.metadata.name, pod, only_unchanged=True)
+    async def _sweep(self, name: str) -> tuple[Record | None, bool]:
+        """Delete the pods that are done with. Returns the record, and whether any is another's."""
+        record, pods = self.store.records.get(name), self._pods.of(name)
+        strays = [pod for pod in pods if not record or record.generation_of(pod) is None]
+        if any(not self._server.reaper.is_removing(pod.metadata.uid) for pod in strays):
+            async with self._calls:
+                record = await self.store.read(name)  # the watch on records may be behind
+        for pod in pods:
+            number = record.generation_of(pod) if record else None
+            wanted = record and not record.state.phase.finished
+            if not (record and wanted) or number is None or number < record.state.generation:
+                self._remove(name, pod)
+        return record, any(not record or record.generation_of(pod) is None for pod in pods)
 
-    async def _create(self, record: Record, work: _Work) -> None:
-        if not (sent := await self.store.write(record, replace(record.state, sent=True))):
+    async def _find_pod(self, record: Record, work: Work) -> None:
+        """Bring `work.pod` up to date: from the watch, or else from the server."""
+        name, state = record.metadata.name, record.state
+        if work.pod and work.pod.metadata.name != record.pod_name:
+            work.pod, work.gone, work.unsure = None, False, True
+        for pod in self._pods.of(name):
+            if record.generation_of(pod) == state.generation:
+                work.pod, work.gone = pod, False
+                return
+        due = work.looked_up + _LOOK_UP_EVERY if work.pod else work.not_before
+        if work.gone or not (work.pod or state.pod_uid or (state.sent and work.unsure)):
             return
-        try:
-            path = core_path("pods", self._namespace)
-            reply = await self._server.client.create(path, sent.pod_manifest())
-            work.pod = work.pod or msgspec.json.decode(reply, type=Pod)
-        except ApiError as error:
-            work.failures += 1
-            work.not_before = time.time() + pause_after(error, work.failures)
-            diagnosis = self._judgement.diagnose(sent, Observation(refusal=error.status))
-            await self._store(sent, self._judgement.without_pod(sent, diagnosis, time.time()))
+        if time.time() >= due or (state.pod_uid and not work.pod):
+            async with self._calls:
+                await self.store.quiet()
+                found = await self._read_pod(record)
+            work.unsure, work.looked_up, due = False, time.time(), time.time() + _LOOK_UP_EVERY
+            if found and not work.gone:
+                work.pod = found
+            elif work.pod or state.pod_uid:
+                work.pod, work.gone = work.pod or vanished(record), True
+        if work.pod:
+            self._agenda.add_at(name, due)
 
-    async def _store(self, record: Record, state: State) -> bool:
-        name, request = record.metadata.name, record.request
-        if state.phase in (Phase.QUEUED, Phase.STARTING, Phase.RUNNING):
-            if request.timeout:
-                self._agenda.add_at(name, request.submitted + request.timeout)
-            if state.verdict.deadline and state.verdict.deadline > time.time():
-                self._agenda.add_at(name, state.verdict.deadline)
-        old = record.state
-        if (
-            state == replace(old, verdict=state.verdict)
-            and state.verdict.cause == old.verdict.cause
-        ):
+    async def _read_pod(self, record: Record) -> Pod | None:
+        try:
+            body = await self._server.client.get(
+                core_path("pods", self._namespace, record.pod_name)
+            )
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+        pod = msgspec.json.decode(body, type=Pod)
+        owners = [owner.uid for owner in pod.metadata.owner_references]
+        ours = record.metadata.uid in owners or pod.metadata.uid == record.state.pod_uid
+        return pod if ours else None
+
+    async def _follow(self, record: Record, work: Work) -> None:
+        name = record.metadata.name
+        async with self._calls:  # judged only now, so that a backlog skips the states between
+            pod, now, old = work.pod, time.time(), record.state
+            if not pod or self.store.records.get(name) is not record:
+                return
+            events = self._pods.events.about(pod.metadata.uid)
+            state = self._judgement.with_pod(record, pod, events, gone=work.gone, now=now)
+            live = not (work.gone or pod.finished or pod.metadata.deletion_timestamp)
+            ends = state.phase is Phase.FAILED and state.exit_code is None
+            if (
+                live
+                and (ends or (state.leaving and not old.leaving))
+                and not self._admit(name, pod)
+            ):
+                state = old
+            state = timed_out(record, state, now)
+            passing = state.phase is Phase.STARTING and state.verdict.cause in _ROUTINE
+            if passing and now < work.looked_up + _SETTLE:
+                self._agenda.add_at(name, work.looked_up + _SETTLE)
+            elif await self._save(record, state, pod) and live and state.leaving:
+                self._remove(name, pod, only_unchanged=True)
+
+    def _admit(self, name: str, pod: Pod) -> bool:
+        """Take a place under the cap on ending and replacing pods, or arrange to ask again."""
+        if self._cap.take(now := time.time()):
             return True
-        return bool(await self.store.write(record, state))
+        self._agenda.add_at(name, self._cap.next_free(now) + random.uniform(0, 1))
+        if self._cap_notice.take(now):
+            text = f"the cap of {self._cap.most} actions a minute is reached, so this pod waits"
+            self._say(name, pod, "Capped", text)
+        return False
+
+    async def _save(self, record: Record, state: State, pod: Pod | None = None) -> bool:
+        """Store the state, unless only its wording is new. Returns whether it stands."""
+        name, old, verdict = record.metadata.name, record.state, state.verdict
+        if verdict.deadline is not None and not state.phase.finished:
+            self._ring(name, verdict.deadline)
+        same_verdict = (verdict.action, verdict.cause) == (old.verdict.action, old.verdict.cause)
+        same_leaving = (state.leaving is None) == (old.leaving is None)
+        rest = replace(state, verdict=old.verdict, leaving=old.leaving)
+        if same_verdict and same_leaving and rest == old:
+            return True
+        if not (await self._may_write() and await self.store.write(record, state)):
+            return False
+        if verdict.action is not Action.NONE and verdict.cause not in _ROUTINE and not state.place:
+            self._say(name, pod, verdict.action.title(), verdict.message, verdict.cause)
+        return True
+
+    def _ring(self, name: str, when: float) -> None:
+        """A deadline that has passed was judged in this step, unless it passed during the step."""
+        if when > time.time() - 1:
+            self._agenda.add_at(name, max(when, time.time() + 0.05))
 
     def _remove(self, name: str, pod: Pod, *, only_unchanged: bool = False) -> None:
-        if not self._server.reaper.is_removing(pod.metadata.uid):
-            removal = self._server.reaper.remove(pod.metadata, only_unchanged=only_unchanged)
+        reaper = self._server.reaper
+        if self._lease.held and not reaper.is_removing(pod.metadata.uid):
+            removal = reaper.remove(
+                pod.metadata,
+                only_unchanged=only_unchanged,
+                on_refusal=lambda error: self._say(name, pod, "Refused", f"cannot delete: {error}"),
+            )
             if only_unchanged:
                 removal.add_done_callback(lambda _: self._agenda.add(name))
+
+    def _complain(self, record: Record, text: str) -> None:
+        work = self._work.get(record.metadata.name)
+        self._say(record.metadata.name, work.pod if work else None, "HookFailed", text)
+
+    def _say(self, name: str, pod: Pod | None, reason: str, text: str, topic: str = "") -> None:
+        """Write a line of log, and an Event if there is a pod: once for each pod and topic."""
+        said = f"{pod.metadata.uid if pod else ''} {reason} {topic}"
+        if work := self._work.get(name):
+            if said in work.said:
+                return
+            work.said.add(said)
+        text = MESSAGE_PREFIX + text.removeprefix(MESSAGE_PREFIX)
+        log.info("%s/%s %s: %s", self._namespace, name, reason, text)
+        if pod:
+            self._reporter.say(pod.metadata, reason, topic, text, warning=reason != "Wait")

@@ -159,7 +159,7 @@ class Runner:
     async def get(self, namespace: str, name: str) -> Attempt | None:
         """The attempt as the watch last showed it, or None if there is no such attempt."""
         record = await self._find(namespace, name)
-        return record.attempt() if record else None
+        return self._reconcilers[namespace].view(record) if record else None
 
     async def wait(self, namespace: str, name: str) -> Attempt:
         """Return once the attempt has finished. One whose record is deleted counts as aborted."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +27,7 @@ class Store:
         self._namespace = namespace
         self._notify = on_change
         self._listeners: dict[str, set[asyncio.Event]] = {}
+        self._quiet_until = 0.0
         self.informer = Informer(
             client,
             self._path(),
@@ -33,6 +35,15 @@ class Store:
             on_change=self._on_change,
             query={"labelSelector": f"{RECORD_LABEL}={RECORD_KIND}"},
         )
+
+    def heed(self, error: ApiError) -> None:
+        """A `Retry-After` is for all of our calls, and not only for the one that met it."""
+        self._quiet_until = max(self._quiet_until, time.monotonic() + error.retry_after)
+
+    async def quiet(self) -> None:
+        """Return once the API server welcomes calls again."""
+        while (left := self._quiet_until - time.monotonic()) > 0:
+            await asyncio.sleep(left)
 
     async def read(self, name: str) -> Record | None:
         """Ask the API server itself."""

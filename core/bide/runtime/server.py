@@ -26,6 +26,10 @@ class Server:
     observe: bool = False
     # Pods ended or replaced in any minute, in each namespace.
     actions_per_minute: int = ACTIONS_PER_MINUTE
+    # Delete a pod that YuniKorn preempted and failed to delete. Only an Event says that it did.
+    finish_preemptions: bool = field(default=False, kw_only=True)
+    # Where other replicas reach this one's Gate, if it has one.
+    gate_address: str = ""
     reaper: Reaper = field(init=False)
     _shared: dict[object, Any] = field(init=False, default_factory=dict)
 

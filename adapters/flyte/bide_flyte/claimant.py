@@ -1,0 +1,12 @@
+"""Who queues for quota with a native Flyte pod: its task, within its execution."""
+
+from bide.verdicts.objects import Pod
+from bide_flyte import pods
+
+
+def claimant_of(pod: Pod) -> str | None:
+    """A map's items each have a `node-id` of their own, so only `task-name` ties them together."""
+    task, owner = pods.recognise(pod), pod.metadata.owner
+    if not (task and task.owned and owner):
+        return None
+    return f"{owner.uid}/{pod.metadata.labels.get('task-name', '')}"

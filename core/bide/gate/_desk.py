@@ -1,0 +1,122 @@
+"""The answer to each new pod of one namespace: go, not yet, or never."""
+
+import logging
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+
+from bide.kube import core_path
+from bide.kube.informer import pages
+from bide.runtime.quotas import Quotas
+from bide.runtime.server import Server
+from bide.verdicts.charge import Charge, ResourceQuota
+from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict, decide
+from bide.verdicts.diagnosis import Action
+from bide.verdicts.mark import is_ignored
+from bide.verdicts.objects import Pod, Status
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError
+from bide.verdicts.queue import CLAIMANT_ANNOTATION, diagnose_never_fits
+from bide.verdicts.usage import Usage
+
+log = logging.getLogger(__name__)
+
+# A pod keeps its place for twice the longest gap between its asks, within these bounds.
+_FIRST_LAPSE, _SHORTEST_LAPSE, _LONGEST_LAPSE = 40.0, 25.0, 120.0
+# Its wait counts on for this long after its last ask.
+_MEMORY = 900.0
+
+
+@dataclass(slots=True)
+class _Asker:
+    owner: str
+    since: float
+    last: float
+    longest_gap: float = 0.0
+
+    @property
+    def lapse(self) -> float:
+        if self.longest_gap < 5:  # an engine may ask twice in a row before it rests
+            return _FIRST_LAPSE
+        return min(max(2 * self.longest_gap + 5, _SHORTEST_LAPSE), _LONGEST_LAPSE)
+
+
+class Desk:
+    def __init__(self, server: Server, namespace: str) -> None:
+        self.quotas = server.shared(Quotas, namespace)
+        self._server, self._namespace = server, namespace
+        self._queue = self.quotas.queue
+        self._askers: dict[str, _Asker] = {}
+        self._policy_in = lru_cache(1024)(self._read_policy)
+
+    def claimant(self, pod: Pod) -> str | None:
+        """None for a pod that is not the Gate's business, or if the quotas may be stale."""
+        if is_ignored(pod) or not self._queue.usage.quotas:
+            return None
+        if not all(informer.current.is_set() for informer in self.quotas.informers):
+            return None
+        if (given := pod.metadata.annotations.get(CLAIMANT_ANNOTATION)) is not None:
+            return given  # from a Runner, in this process or another
+        found = self._server.plugins.hook.bide_claimant(pod=pod)
+        return None if found is None else str(found)
+
+    async def never(self, pod: Pod, charge: Charge) -> Status | None:
+        """Refuse a pod that no wait can help. That is final, so the quotas are read again."""
+        if not self._queue.usage.never_fits(charge):
+            return None
+        fresh, path = Usage(), core_path("resourcequotas", self._namespace)
+        async for quotas, _ in pages(self._server.client, path, ResourceQuota):
+            for quota in quotas:
+                fresh.set_quota(quota.metadata.name, quota)
+        if not (hopeless := fresh.never_fits(charge)):
+            return None
+        return self._for_good(pod, decide(diagnose_never_fits(hopeless), Policy(), History(), 0))
+
+    def order(self, pod: Pod, claimant: str, charge: Charge) -> Status | None:
+        """Let the pod go if it is its turn."""
+        key, queue, now = pod.metadata.name, self._queue, time.monotonic()
+        if queue.is_unhurried(key) or queue.usage.holds(key) or not queue.usage.need(charge):
+            return None  # our Runner's, a duplicate, or one that the server will answer itself
+        asker = self._note(pod, now)
+        queue.ask(key, claimant, charge, now + asker.lapse)
+        if queue.might_go(key):
+            self.quotas.advance()
+        if queue.take(key, now) or not (standing := queue.standing(key)):
+            return None
+        policy = self._policy_in(pod.metadata.annotations.get(POLICY_ANNOTATION, "{}"))
+        verdict = decide(standing.diagnosis(), policy, History(asker.since), now)
+        if verdict.action is Action.FAIL and CLAIMANT_ANNOTATION not in pod.metadata.annotations:
+            queue.leave(key)
+            del self._askers[key]
+            return self._for_good(pod, verdict)
+        # Both engines wait on these words. Flyte reads figures that follow `requested:` or
+        # `limited:`, and fails the task if they are equal, so the evidence has neither.
+        message = f"{MESSAGE_PREFIX}exceeded quota, so not yet: {verdict.evidence}"
+        return Status(403, "Forbidden", message)
+
+    def forget_stale(self) -> None:
+        now = time.monotonic()
+        self._askers = {key: a for key, a in self._askers.items() if now - a.last < _MEMORY}
+
+    def _note(self, pod: Pod, now: float) -> _Asker:
+        meta = pod.metadata
+        owner, asker = meta.owner.uid if meta.owner else "", self._askers.get(meta.name)
+        if not asker or asker.owner != owner:
+            self._queue.leave(meta.name)
+            asker = self._askers[meta.name] = _Asker(owner, now, now)
+        asker.longest_gap, asker.last = max(asker.longest_gap, now - asker.last), now
+        return asker
+
+    def _for_good(self, pod: Pod, verdict: Verdict) -> Status | None:
+        """413 is the one code on which every engine, old or new, ends the task with our message."""
+        reason = "WouldRefuse" if self._server.observe else "Refused"
+        log.info("%s/%s %s: %s", self._namespace, pod.metadata.name, reason, verdict.message)
+        return (
+            None if self._server.observe else Status(413, "RequestEntityTooLarge", verdict.message)
+        )
+
+    def _read_policy(self, text: str) -> Policy:
+        try:
+            return self._server.site.resolve(Policy.from_json(text))
+        except PolicyError as error:
+            log.warning("%s cannot be used, so the server's applies: %s", POLICY_ANNOTATION, error)
+            return self._server.site.resolve(Policy())

@@ -1,0 +1,100 @@
+"""One namespace's fair queue, kept up to date from the cluster, for the Runner and the Gate."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from bide.kube import Informer, core_path
+from bide.runtime.server import Server
+from bide.verdicts.charge import (
+    Charge,
+    ChargedPod,
+    ChargedSpec,
+    LimitRange,
+    ResourceQuota,
+    charge_of,
+)
+from bide.verdicts.queue import FairQueue
+
+# Only the leader of this Lease creates the Runner's pods, so the Gate takes its order from there.
+RUNNER_LEASE = "bide-runner"
+
+_TICK = 0.5
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class Quotas:
+    """Get it with `server.shared(Quotas, namespace)`. Each of its users may call `run`.
+
+    `on_turn` hears of each key that gets its turn. The queue's clock is `time.monotonic`.
+    """
+
+    def __init__(self, server: Server, namespace: str) -> None:
+        client = server.client
+        self.queue = FairQueue()
+        self.on_turn: Callable[[str], None] = lambda key: None
+        self._quotas = Informer(
+            client, core_path("resourcequotas", namespace), ResourceQuota, on_change=self._on_quota
+        )
+        self._limit_ranges = Informer(client, core_path("limitranges", namespace), LimitRange)
+        self._pods = Informer(
+            client,
+            core_path("pods", namespace),
+            ChargedPod,
+            on_change=self._on_pod,
+            query=_UNFINISHED,
+        )
+        self.informers = (self._quotas, self._limit_ranges)
+        self._uids: dict[str, str] = {}  # of the pods that are counted, by name
+        self._has_quota = asyncio.Event()
+        self._running = asyncio.Lock()
+        self._stirred = False
+
+    async def run(self) -> None:
+        async with self._running, asyncio.TaskGroup() as tasks:
+            for informer in self.informers:
+                tasks.create_task(informer.run())
+            await self._has_quota.wait()  # without one, there is no need to watch every pod
+            tasks.create_task(self._pods.run())
+            while True:
+                await asyncio.sleep(_TICK)
+                if self.queue:
+                    self.queue.expire(time.monotonic())
+                    self.advance()
+
+    def charge_of_new(self, spec: ChargedSpec) -> Charge:
+        """The charge of a pod that admission has yet to give its defaults."""
+        return charge_of(spec, self._limit_ranges.objects.values())
+
+    def advance(self) -> None:
+        self._stirred = False
+        for key in self.queue.advance(time.monotonic()):
+            self.on_turn(key)
+
+    def stir(self) -> None:
+        """Advance once the changes that have arrived together are all in."""
+        if self.queue and not self._stirred:
+            self._stirred = True
+            asyncio.get_running_loop().call_soon(self.advance)
+
+    def _on_quota(self, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
+        usage = self.queue.usage
+        if new:
+            usage.set_quota(new.metadata.name, new)
+            self._has_quota.set()
+        elif old and usage.quotas[old.metadata.name].metadata.uid == old.metadata.uid:
+            usage.set_quota(old.metadata.name, None)
+        self.stir()
+
+    def _on_pod(self, old: ChargedPod | None, new: ChargedPod | None) -> None:
+        # A pod on a lost node stays for ever, and the server stops counting it at a recount. So
+        # once a pod is being deleted, the server's figure alone speaks for it.
+        if new and not new.metadata.deletion_timestamp:
+            if old and old.spec == new.spec:
+                return
+            self._uids[new.metadata.name] = new.metadata.uid
+            self.queue.pod_appeared(new.metadata.name, charge_of(new.spec), time.monotonic())
+        elif (pod := new or old) and self._uids.get(pod.metadata.name) == pod.metadata.uid:
+            del self._uids[pod.metadata.name]
+            self.queue.pod_ended(pod.metadata.name, time.monotonic())
+        self.stir()
