@@ -1,6 +1,7 @@
 """Builders for small workflows, and short ways to harden and lint them."""
 
 import copy
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ import pytest
 from bide import Policy
 from bide_argo import harden
 from bide_argo._files import File, harden_files
+
+FOLDERS = [Path(each) for each in os.environ.get("BIDE_ARGO_CORPUS", "").split(os.pathsep) if each]
 
 needs_lint = pytest.mark.skipif(not shutil.which("argo"), reason="Argo's CLI must be on PATH")
 
@@ -72,6 +75,21 @@ def harden_texts(texts, policy=None):
 
 def harden_text(text, policy=None):
     return harden_texts({"test.yaml": text}, policy)["test.yaml"]
+
+
+def squeezed(text):
+    """The file with a parallelism of 2, and a sibling for every loop, so that each must move."""
+    file = File("squeezed", text.encode())
+    for manifest in file.manifests:
+        if not manifest.templates:
+            continue
+        manifest.spec["parallelism"] = 2
+        for template in manifest.templates:
+            groups = template.get("steps") or [template.get("dag", {}).get("tasks")]
+            for number, group in enumerate(filter(None, groups)):
+                group.append({"name": f"sibling-{number}", "template": "sibling"})
+        manifest.templates.append({"name": "sibling", "suspend": {"duration": "0"}})
+    return file.text()
 
 
 def lint(folder: Path, names) -> dict[str, str]:

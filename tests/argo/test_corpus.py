@@ -1,18 +1,15 @@
 """Other people's workflows. `BIDE_ARGO_CORPUS` lists the folders, separated as in PATH."""
 
-import os
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from bide import Policy
 from bide_argo import HardenError
 from bide_argo._files import File
-from tests.argo.helpers import harden_text, harden_texts, lint, needs_lint
+from tests.argo.helpers import FOLDERS, harden_text, harden_texts, lint, needs_lint, squeezed
 
-FOLDERS = [Path(each) for each in os.environ.get("BIDE_ARGO_CORPUS", "").split(os.pathsep) if each]
 OTHER_POLICY = Policy(resubmits=3, quota_wait="1h", pull_grace="5m")
 
 pytestmark = [
@@ -33,21 +30,6 @@ def read(folder):
         except HardenError:
             unreadable[name] = content.decode(errors="replace")
     return readable, unreadable
-
-
-def squeezed(text):
-    """The file with a parallelism of 2, and a sibling for every loop, so that each must move."""
-    file = File("squeezed", text.encode())
-    for manifest in file.manifests:
-        if not manifest.templates:
-            continue
-        manifest.spec["parallelism"] = 2
-        for template in manifest.templates:
-            groups = template.get("steps") or [template.get("dag", {}).get("tasks")]
-            for number, group in enumerate(filter(None, groups)):
-                group.append({"name": f"sibling-{number}", "template": "sibling"})
-        manifest.templates.append({"name": "sibling", "suspend": {"duration": "0"}})
-    return file.text()
 
 
 def rejected(texts, scratch):

@@ -119,7 +119,8 @@ class _Plan:
         freed = False
         for key, starvation in starving.items():
             holder, template = graphs.sources[starvation.graph]
-            if key in self.stuck:
+            is_call = any(call["name"] == starvation.fan_out for call in calls(template))
+            if key in self.stuck or not is_call:
                 continue
             if template.get("parallelism") or self._is_ours(holder, template):
                 freed = True

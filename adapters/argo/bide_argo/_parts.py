@@ -6,9 +6,9 @@ from typing import Any
 
 from hera.workflows import DAG, Artifact, Parameter, Resource, RetryStrategy, Task, models
 
-from bide.verdicts.policy import Policy
-from bide_argo._manifest import Data, HardenError, LeftAlone
-from bide_argo._retries import can_wait_for_quota
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy
+from bide_argo._manifest import Data, HardenError, LeftAlone, annotate
+from bide_argo._resources import can_wait_for_quota, trace_job, waits_for_a_job
 from bide_argo._strategy import opts_out, original, widen
 from bide_argo._wrapper import NO_RETRIES
 
@@ -39,12 +39,17 @@ class QuotaResource(Resource):
 
     def _build_template(self) -> models.Template:
         template = super()._build_template()
+        data = _dump(template)
         try:
-            can_wait_for_quota(_dump(template)["resource"])
+            can_wait_for_quota(data["resource"])
         except LeftAlone as reason:
             raise HardenError(f"{self.name} cannot wait for quota: {reason}") from None
-        own = _dump(template.retry_strategy) if template.retry_strategy else None
-        template.retry_strategy = _widened(own, self.policy, quota=True)
+        template.retry_strategy = _widened(data.get("retryStrategy"), self.policy, quota=True)
+        if template.resource and waits_for_a_job(data["resource"]) and trace_job(data):
+            template.resource.flags = data["resource"]["flags"]
+        if self.policy.given:
+            annotate(data, "metadata", POLICY_ANNOTATION, self.policy.to_json())
+            template.metadata = models.Metadata.model_validate(data["metadata"])
         return template
 
 

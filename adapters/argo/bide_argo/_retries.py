@@ -1,6 +1,5 @@
 """Give each template that runs a pod the retries that are not the user's to pay for."""
 
-import re
 from collections.abc import Iterator
 
 from bide.verdicts.duration import format_duration
@@ -21,15 +20,16 @@ from bide_argo._manifest import (
     switch,
 )
 from bide_argo._references import references
+from bide_argo._resources import can_wait_for_quota, trace_job, untrace_job, waits_for_a_job
 from bide_argo._strategy import Original, opts_out, original, widen
-
-_SEVERAL_OBJECTS = re.compile(r"^kind:\s*\W?\w*List\b|^kind:.*^---.*^kind:", re.M | re.S)
 
 
 def harden_retries(manifest: Manifest, catalog: Catalog, policy: Policy) -> None:
     overrides = False
     for label, template in list(_pod_templates(manifest)):
+        untrace_job(template)
         try:
+            _mind_job(manifest, label, template)
             was = original(template.get("retryStrategy"))
             if was.own is not None:
                 template["retryStrategy"] = was.own
@@ -49,13 +49,16 @@ def harden_retries(manifest: Manifest, catalog: Catalog, policy: Policy) -> None
         )
 
 
-def can_wait_for_quota(resource: Data) -> None:
-    """Raise LeftAlone unless repeating a refused call is safe."""
-    action = str(resource.get("action"))
-    if action not in ("create", "apply") and "{{" not in action:
-        raise LeftAlone(f"it is a resource template, and {action} creates nothing")
-    if action != "apply" and _SEVERAL_OBJECTS.search(str(resource.get("manifest"))):
-        raise LeftAlone("it creates several objects, so a second try could duplicate the first")
+def _mind_job(manifest: Manifest, label: str, template: Data) -> None:
+    """This runs nothing twice, so it holds for a handler or an opt-out too."""
+    if manifest.refuses or refuses(template) or not waits_for_a_job(section(template, "resource")):
+        return
+    # Argo validates an inline template in its parent's scope, where {{pod.name}} is unknown.
+    if label == template.get("name") and trace_job(template):
+        text = "only with `bide serve` does that wait show its reason, and end at quota_wait"
+    else:
+        text = "bide cannot mark that Job as this step's, so nothing bounds the wait"
+    manifest.note(label, Topic.QUOTA, f"if its Job's pods are refused, it waits; {text}")
 
 
 def _pod_templates(manifest: Manifest) -> Iterator[tuple[str, Data]]:

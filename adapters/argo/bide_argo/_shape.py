@@ -14,7 +14,7 @@ _TEMPLATE: Data = {
     "outputs": _VALUES,
     "retryStrategy": _STRATEGY,
     "parallelism": int,
-    "resource": {},
+    "resource": {"flags": list},
 }
 _CALL = {
     **_HOOK,

@@ -20,6 +20,8 @@ from bide_argo._references import as_expression, sole_tag
 
 # Argo waits before it looks at the expression, so even a final failure waits once: start small.
 _PLATFORM_BACKOFF = {"duration": "2s", "factor": 2, "cap": "1m"}
+# One backoff serves both kinds of retry. The user's had none, so keep within Argo's own poll.
+_SHARED_BACKOFF = {**_PLATFORM_BACKOFF, "cap": "10s"}
 _MOST_QUOTA_TRIES = 300  # each leaves a pod, and a node in the workflow's status
 
 _FIELDS = ("limit", "retryPolicy", "backoff", "expression", "affinity")
@@ -70,7 +72,7 @@ def widen(was: Original, users: Data | None, policy: Policy, *, quota: bool) -> 
         if users is not None and allowed is None:
             raise LeftAlone("its retries have no limit, and without one Argo ignores backoff")
     else:
-        pace = backoff or _PLATFORM_BACKOFF
+        pace = backoff or (_PLATFORM_BACKOFF if users is None else _SHARED_BACKOFF)
         extra = max(policy.resubmits, policy.unknown_resubmits)
         ours = platform_fault(policy, allowed or "0")
     if not extra:

@@ -265,7 +265,9 @@ def _list_changes(entries: list[Entry], new: list[Any]) -> list[_Change]:
     """Items are matched by position if the length is the same, and otherwise by name."""
     old_names = [_name(entry.node.value) for entry in entries]
     new_names = [_name(item) for item in new]
-    if len(entries) == len(new) and (old_names == new_names or None in new_names):
+    if len(entries) == len(new) and (
+        old_names == new_names or not isinstance(new[0], dict) or None in new_names
+    ):
         return [(entry, None, item) for entry, item in zip(entries, new, strict=True)]
     changes: list[_Change] = []
     done = 0
@@ -281,7 +283,7 @@ def _list_changes(entries: list[Entry], new: list[Any]) -> list[_Change]:
 
 
 def _name(item: object) -> object:
-    return item.get("name") if isinstance(item, dict) else None
+    return item.get("name") if isinstance(item, dict) else item
 
 
 def _keys(value: Any) -> Iterator[str]:

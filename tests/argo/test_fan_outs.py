@@ -1,0 +1,169 @@
+import json
+
+import pytest
+
+from tests.argo.helpers import by_name, call, dag, hardened, lint, needs_lint, pod, steps, workflow
+from tests.argo.loop_cases import CASES, ITEM, SIDE, TEMPLATES, reads
+
+NINE = {"withSequence": {"count": 9}}
+LOOP = call("loop", "give", ITEM, **NINE)
+UNKNOWN = call("loop", "give", ITEM, withParam="{{workflow.parameters.list}}")
+
+
+def flow(*templates, **spec):
+    return workflow(*templates, *TEMPLATES, **{"parallelism": 3} | spec)
+
+
+def limits(manifest):
+    found = {name: t["parallelism"] for name, t in by_name(manifest).items() if "parallelism" in t}
+    return manifest["spec"].get("parallelism"), found
+
+
+def test_a_loop_beside_a_chain_gets_its_own_limit():
+    result, notes = hardened(flow(dag("main", LOOP, SIDE, call("next", "pause", depends="side"))))
+    assert limits(result) == (4, {"main-loop-fan-out": 3})
+    assert by_name(result)["main"]["dag"]["tasks"][0] == call("loop", "main-loop-fan-out")
+    assert by_name(result)["main-loop-fan-out"]["dag"]["tasks"] == [LOOP]
+    assert by_name(result)["main-loop-fan-out"]["retryStrategy"] == {"limit": "0"}
+    assert "the ceiling on pods is now 4: spec.parallelism was 3" in notes
+
+
+def test_the_other_steps_keep_the_old_limit_between_them():
+    result, _ = hardened(flow(steps("main", [LOOP, *(call(n, "pause") for n in "abcde")])))
+    assert limits(result) == (5, {"main": 3, "main-loop-fan-out": 3})
+
+
+def test_a_loop_that_is_alone_in_its_template_needs_only_a_limit():
+    result, _ = hardened(flow(dag("main", call("sub"), SIDE), steps("sub", LOOP)))
+    assert limits(result) == (4, {"sub": 3})
+
+
+def test_nested_loops_multiply_the_ceiling():
+    result, _ = hardened(flow(dag("main", call("sub", **NINE), SIDE), dag("sub", UNKNOWN, SIDE)))
+    assert limits(result) == (13, {"main-sub-fan-out": 3, "sub-loop-fan-out": 3})
+
+
+def test_a_templates_own_limit_is_shared_too():
+    result, notes = hardened(workflow(dag("main", LOOP, SIDE, parallelism=2), *TEMPLATES))
+    assert limits(result) == (None, {"main": 2, "main-loop-fan-out": 2})
+    assert "the ceiling on its pods is now 3" in notes
+
+
+def test_the_controllers_default_is_overridden_and_never_just_removed():
+    manifest = workflow(dag("main", LOOP, SIDE), *TEMPLATES)
+    result, _ = hardened(manifest, workflow_defaults={"spec": {"parallelism": 3}})
+    assert limits(result) == (4, {"main-loop-fan-out": 3})
+
+
+def test_a_recursive_template_still_has_a_ceiling():
+    result, _ = hardened(flow(steps("main", [UNKNOWN, SIDE], call("main", when="1 == 2"))))
+    assert limits(result) == (4, {"main-loop-fan-out": 3})
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        flow(steps("main", SIDE, LOOP, call("last", "pause"))),
+        flow(dag("main", LOOP, SIDE), parallelism=10),
+        flow(dag("main", LOOP, SIDE), parallelism=1),
+        flow(dag("main", LOOP, SIDE), parallelism=None),
+    ],
+    ids=["no sibling", "room for all", "one at a time", "no limit"],
+)
+def test_a_loop_that_starves_nobody_stays(manifest):
+    result, _ = hardened(manifest)
+    assert limits(result) == limits(manifest)
+    assert by_name(result)["main"] == by_name(manifest)["main"]
+
+
+def test_limits_follow_the_users_later_edits():
+    result, _ = hardened(flow(dag("main", LOOP, SIDE)))
+    result["spec"]["parallelism"] = 6
+    result, _ = hardened(result)
+    assert limits(result) == (7, {"main-loop-fan-out": 6})
+    by_name(result)["main-loop-fan-out"]["parallelism"] = 8
+    result, _ = hardened(result)
+    assert limits(result) == (9, {"main-loop-fan-out": 8})
+    by_name(result)["main"]["dag"]["tasks"].append(call("new", "pause"))
+    assert limits(hardened(result)[0]) == (10, {"main-loop-fan-out": 8})
+
+
+def test_a_loop_in_another_file_counts_with_the_limit_that_it_gets_there():
+    def together(**spec):
+        library = flow(dag("sub", UNKNOWN, SIDE), kind="WorkflowTemplate", name="lib", **spec)
+        step = {"name": "sub", "templateRef": {"name": "lib", "template": "sub"}}
+        result, notes = hardened(
+            {"kind": "List", "items": [flow(dag("main", step, SIDE)), library]}
+        )
+        return result["items"][0]["spec"]["parallelism"], notes
+
+    assert together(parallelism=5)[0] == 7
+    ceiling, notes = together(parallelism=None)
+    assert ceiling == 3
+    assert "it is in WorkflowTemplate lib; give it a parallelism there" in notes
+
+
+def main(*tasks, **fields):
+    return dag("main", *tasks, SIDE, **fields)
+
+
+MAYBE = call("maybe", "give", {"x": "1"}, when="1 == 2")
+AGGREGATE = "tasks.loop.outputs.parameters.p"
+STUCK = {
+    "AnySucceeded": flow(main(LOOP, call("a", "pause", depends="loop.AnySucceeded"))),
+    "failFast": flow(main(LOOP, failFast=True)),
+    "daemons": flow(main(call("loop", "serve", **NINE)), pod("serve", daemon=True)),
+    "refuses hardening": flow(main(LOOP, metadata={"annotations": {"bide/harden": "false"}})),
+    "inherit metrics": flow(main(LOOP), templateDefaults={"metrics": {"prometheus": []}}),
+    "a failed wrapper has no outputs": flow(main(LOOP, reads(AGGREGATE, depends="loop.Failed"))),
+    "cannot be passed out": flow(main(LOOP, reads("tasks.loop.exitCode", depends="loop"))),
+    "reads retries": flow(main(call("loop", "give", {"x": "{{retries}}"}, **NINE))),
+    "does not wait": flow(main(reads("tasks.side.id", "loop", **NINE))),
+    "joins the item": flow(
+        main(MAYBE, reads("=tasks[item].status", "loop", depends="maybe", **NINE))
+    ),
+    "builds the name": flow(
+        main(MAYBE, reads("tasks.{{item}}.status", "loop", depends="maybe", **NINE))
+    ),
+    "its hook reads": flow(
+        main(LOOP | {"hooks": {"a": {"expression": "tasks.side.status", "template": "pause"}}})
+    ),
+    "is a parameter": flow(main(call("loop", "{{inputs.parameters.t}}", **NINE))),
+    "its `when` or an empty list": flow(
+        main(UNKNOWN | {"when": "1 == 1"}, call("a", "pause", depends="loop.Succeeded"))
+    ),
+    "falls back to a default": flow(
+        main(
+            MAYBE,
+            reads("tasks.maybe.outputs.parameters.p", "loop", "fallback", depends="maybe", **NINE),
+        )
+    ),
+    "spec.volumes": flow(main(LOOP), volumes=[{"name": "{{" + AGGREGATE + "}}"}]),
+    "allows 200 templates": flow(main(LOOP), *(pod(f"t{n}") for n in range(199 - len(TEMPLATES)))),
+}
+
+
+@pytest.mark.parametrize("why", STUCK)
+def test_a_loop_that_cannot_move_stays_with_the_reason(why):
+    result, notes = hardened(STUCK[why])
+    assert by_name(result)["main"] == by_name(STUCK[why])["main"]
+    assert limits(result) == (3, {})
+    (note,) = [each for each in notes.splitlines() if "main.loop: left alone" in each]
+    assert why in note
+    assert "can still starve" in note
+
+
+def test_a_wrapper_takes_a_name_that_is_free():
+    result, _ = hardened(flow(dag("main", LOOP, SIDE), pod("main-loop-fan-out")))
+    assert limits(result)[1] == {"main-loop-fan-out-2": 3}
+
+
+@needs_lint
+def test_argo_accepts_every_moved_loop(tmp_path):
+    for number, (_, manifest) in enumerate(CASES.values()):
+        result, notes = hardened(manifest)
+        assert "counts as 1" in notes
+        (tmp_path / f"{number}.json").write_text(json.dumps(result))
+    broken = workflow(dag("main", call("missing")))
+    (tmp_path / "broken.json").write_text(json.dumps(broken))
+    assert list(lint(tmp_path, [path.name for path in tmp_path.iterdir()])) == ["broken.json"]

@@ -1,0 +1,281 @@
+import pytest
+
+from bide import Policy
+from bide_argo import HardenError
+from tests.argo.helpers import by_name, call, dag, hardened, pod, steps, workflow
+
+NONE = Policy(resubmits=0, unknown_resubmits=0, quota_wait="0s")
+JOB = "apiVersion: batch/v1\nkind: Job\nmetadata: {generateName: j-}\n"
+
+
+def strategy_of(manifest, name="work"):
+    return by_name(manifest)[name].get("retryStrategy")
+
+
+def yours(strategy):
+    return strategy["expression"].partition(" || /* yours */ ")[2]
+
+
+def resource(action="create", manifest=JOB, **fields):
+    return {"name": "work", "resource": {"action": action, "manifest": manifest, **fields}}
+
+
+def test_a_step_with_no_retries_gets_the_platforms_alone():
+    result, notes = hardened(workflow(steps("main", call("a", "work")), pod("work")))
+    strategy = strategy_of(result)
+    assert (strategy["limit"], strategy["retryPolicy"], yours(strategy)) == ("10", "Always", "")
+    assert strategy["backoff"] == {"duration": "2s", "factor": 2, "cap": "1m"}
+    assert strategy_of(result, "main") is None
+    assert "work: retries: can now run twice or more (as main.a)" in notes
+
+
+FAILED = 'lastRetry.status == "Failed"'
+OWN = [
+    ({"limit": 2}, 12, f"{FAILED} && asInt(retries) < 2"),
+    ({"limit": "2", "retryPolicy": "Always"}, "12", "asInt(retries) < 2"),
+    (
+        {"limit": 1, "retryPolicy": "OnError"},
+        11,
+        'lastRetry.status == "Error" && asInt(retries) < 1',
+    ),
+    ({"limit": 1, "expression": "a || b"}, 11, "asInt(retries) < 1 && (a || b)"),
+    ({"limit": 1, "expression": "a // why"}, 11, "asInt(retries) < 1 && (a // why\n)"),
+    ({"expression": "(a) &&\n(b)\n"}, None, "((a) &&\n(b)\n\n)"),
+    ({}, None, FAILED),
+    (
+        {"limit": "{{inputs.parameters.max-tries}}", "backoff": {"duration": "1m"}},
+        "{{=asInt(inputs.parameters['max-tries']) + 10}}",
+        f'{FAILED} && asInt(retries) < asInt("{{{{inputs.parameters.max-tries}}}}")',
+    ),
+]
+
+
+@pytest.mark.parametrize(("own", "limit", "clause"), OWN)
+def test_the_users_retries_keep_their_own_condition_and_can_be_restored(own, limit, clause):
+    manifest = workflow(pod("work", retryStrategy=own))
+    result, notes = hardened(manifest)
+    assert (strategy_of(result).get("limit"), yours(strategy_of(result))) == (limit, clause)
+    assert "can use up one of your own retries" in notes
+    assert strategy_of(hardened(result, NONE)[0]) == own
+
+
+def test_a_limit_that_turns_out_to_be_zero_is_an_opt_out():
+    result, _ = hardened(
+        workflow(pod("work", retryStrategy={"limit": "{{workflow.parameters.n}}"}))
+    )
+    assert '*/ asInt("{{workflow.parameters.n}}") > 0 && ' in strategy_of(result)["expression"]
+
+
+def test_retries_nest_where_nobody_can_tell():
+    work = pod("work", takes=[{"name": "x", "default": "1"}], retryStrategy={"limit": 2})
+    manifest = workflow(dag("main", call("a", "work")), work)
+    result, notes = hardened(manifest)
+    assert by_name(result)["main"]["dag"]["tasks"] == [call("a", "work-retries")]
+    assert strategy_of(result, "work-retries") == {"limit": 2}
+    assert by_name(result)["work-retries"]["inputs"] == work["inputs"]
+    assert yours(strategy_of(result)) == ""
+    assert "counted apart" in notes
+    assert by_name(hardened(result, NONE)[0]) == by_name(manifest)
+
+    by_name(result)["work"]["inputs"]["parameters"].append({"name": "y", "default": "2"})
+    (task,) = by_name(hardened(result)[0])["work-retries"]["dag"]["tasks"]
+    assert [each["name"] for each in task["arguments"]["parameters"]] == ["x", "y"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "reads"),
+    [
+        ("WorkflowTemplate", {}, "nothing"),
+        ("Workflow", {"gives": ["p"]}, "nothing"),
+        ("Workflow", {}, "{{steps.work.exitCode}}"),
+        ("Workflow", {}, "{{=steps['work'].outputs.result}}"),
+        ("Workflow", {"script": "echo {{steps.name}}"}, "nothing"),
+    ],
+)
+def test_retries_do_not_nest_where_someone_could_tell(kind, fields, reads):
+    main = steps("main", call("work"), call("read", args={"x": reads}))
+    work = pod("work", retryStrategy={"limit": 2}, **fields)
+    result, _ = hardened(workflow(main, work, pod("read", takes=["x"]), kind=kind))
+    assert list(by_name(result)) == ["main", "work", "read"]
+    assert strategy_of(result)["limit"] == 12
+
+
+@pytest.mark.parametrize("place", ["retryStrategy", "templateDefaults", "controller"])
+def test_inherited_retries_are_kept_and_followed(place):
+    def given(limit):
+        strategy = {"retryStrategy": {"limit": limit, "backoff": {"duration": "9s"}}}
+        if place == "controller":
+            return {}, {"workflow_defaults": {"spec": strategy}}
+        return strategy if place == "retryStrategy" else {place: strategy}, {}
+
+    spec, options = given(2)
+    result, _ = hardened(workflow(pod("work"), **spec), **options)
+    assert strategy_of(result)["backoff"] == {"duration": "9s"}
+    assert yours(strategy_of(result)).endswith("< 2")
+    spec, options = given(5)
+    result["spec"] |= spec
+    assert yours(strategy_of(hardened(result, **options)[0])).endswith("< 5")
+
+
+MAIN = steps("main", call("work"))
+LEFT_ALONE = {
+    "opts out": [
+        workflow(pod("work", retryStrategy={"limit": "0"})),
+        workflow(pod("work", retryStrategy={"limit": 3, "expression": "false"})),
+        workflow(pod("work"), retryStrategy={"limit": 0}),
+        workflow(
+            pod("work", retryStrategy={"limit": 3}),
+            templateDefaults={"retryStrategy": {"expression": "false"}},
+        ),
+        workflow(resource() | {"retryStrategy": {"limit": 0}}),
+    ],
+    "refuses hardening": [
+        workflow(pod("work", metadata={"annotations": {"bide/ignore": "true"}})),
+        workflow(pod("work", annotations={"bide/harden": "false"})),
+        workflow(pod("work")) | {"metadata": {"labels": {"bide/ignore": "true"}}},
+    ],
+    "notify twice": [
+        workflow({"name": "wait", "suspend": {}}, MAIN, pod("work"), onExit="main"),
+        workflow(MAIN, pod("work"), hooks={"running": {"template": "work"}}),
+        workflow(steps("main", call("work", onExit="work")), pod("work")),
+    ],
+    "free retries would change": [
+        workflow(pod("work", "echo {{retries}}", retryStrategy={"limit": 2})),
+        workflow(pod("work", podSpecPatch="{{=(sprig.int(retries) + 1) * 64}}")),
+        workflow(steps("main", call("work", args={"x": "{{ lastRetry.exitCode }}"})), pod("work")),
+    ],
+    "daemon": [workflow(pod("work", daemon=True))],
+    "failFast": [workflow(MAIN | {"failFast": True}, pod("work"))],
+    "pendingTimeout": [workflow(pod("work", pendingTimeout="1m"))],
+    "its timeout": [workflow(pod("work"), templateDefaults={"timeout": "1m"})],
+    "OnTransientError": [workflow(pod("work", retryStrategy={"retryPolicy": "OnTransientError"}))],
+    "no limit": [
+        workflow(pod("work", retryStrategy={"retryPolicy": "Always"})),
+        workflow(resource() | {"retryStrategy": {}}),
+    ],
+    "creates nothing": [workflow(resource("delete")), workflow(resource("patch"))],
+    "several objects": [workflow(resource(manifest=f"{JOB}---\n{JOB}"))],
+}
+
+
+@pytest.mark.parametrize(
+    ("why", "manifest"), [(why, each) for why, cases in LEFT_ALONE.items() for each in cases]
+)
+def test_what_a_retry_would_change_is_left_alone_with_the_reason(why, manifest):
+    result, notes = hardened(manifest)
+    assert by_name(result) == by_name(manifest)
+    assert any("left alone" in note and why in note for note in notes.splitlines())
+
+
+def test_a_handler_can_ask_for_retries():
+    work = pod("work", metadata={"annotations": {"bide/harden": "true"}})
+    assert strategy_of(hardened(workflow(pod("main"), work, onExit="work"))[0])["limit"] == "10"
+
+
+def test_an_inline_template_is_hardened():
+    result, notes = hardened(workflow(dag("main", {"name": "a", "inline": pod("")})))
+    assert by_name(result)["main"]["dag"]["tasks"][0]["inline"]["retryStrategy"]["limit"] == "10"
+    assert "main.a: retries" in notes
+
+
+def test_a_library_is_judged_by_the_workflows_that_call_it():
+    def together(**spec):
+        library = workflow(pod("work"), kind="WorkflowTemplate", name="lib")
+        del library["spec"]["entrypoint"]
+        step = {"name": "a", "templateRef": {"name": "lib", "template": "work"}}
+        callers = [workflow(steps("main", step), **each) for each in spec["callers"]]
+        result, notes = hardened({"kind": "List", "items": [library, *callers]})
+        return strategy_of(result["items"][0]), notes
+
+    two = {"retryStrategy": {"limit": 2}}
+    assert yours(together(callers=[two, two])[0]).endswith("< 2")
+    for callers, why in (([two, {}], "different retry"), ([{"onExit": "main"}], "notify twice")):
+        strategy, notes = together(callers=callers)
+        assert strategy is None
+        assert why in notes
+
+
+def test_what_stays_unresolved_is_named():
+    step = {"name": "a", "templateRef": {"name": "lib", "template": "work"}}
+    assert "templateRef lib/work is not among" in hardened(workflow(steps("main", step)))[1]
+
+
+def test_a_reference_to_a_template_gains_no_field_unless_a_policy_needs_it():
+    manifest = workflow(pod("x")) | {"spec": {"workflowTemplateRef": {"name": "lib"}}}
+    result, notes = hardened(manifest, Policy(pull_grace="1h"))
+    assert "1h" in result["spec"]["podMetadata"]["annotations"]["bide/policy"]
+    assert "workflowTemplateRef lib is not among" in notes
+    assert hardened(result)[0] == manifest
+
+
+@pytest.mark.parametrize(
+    ("own", "edit", "limit", "clause"),
+    [
+        ({"limit": 2}, {"limit": 5}, 8, f"{FAILED} && asInt(retries) < 5"),
+        (
+            {"limit": 2},
+            ("retries) < 2", "retries) < 4 && (a)"),
+            7,
+            f"{FAILED} && asInt(retries) < 4 && (a)",
+        ),
+        (
+            {"limit": 2},
+            {"retryPolicy": "OnError"},
+            5,
+            'lastRetry.status == "Error" && asInt(retries) < 2',
+        ),
+        (None, {"limit": 1}, 4, f"{FAILED} && asInt(retries) < 1"),
+        (None, {"backoff": {"duration": "7s"}}, "3", ""),
+    ],
+)
+def test_a_new_policy_keeps_the_users_later_edits(own, edit, limit, clause):
+    result, _ = hardened(workflow(pod("work", retryStrategy=own)))
+    strategy = strategy_of(result)
+    if isinstance(edit, tuple):
+        edit = {"expression": strategy["expression"].replace(*edit)}
+    strategy |= edit
+    strategy = strategy_of(hardened(result, Policy(resubmits=3))[0])
+    assert (strategy["limit"], yours(strategy)) == (limit, clause)
+    assert strategy["backoff"] == edit.get("backoff", strategy["backoff"])
+
+
+def test_an_opt_out_made_after_hardening_holds():
+    result, _ = hardened(workflow(pod("work"), pod("other")))
+    strategy_of(result)["limit"] = 0
+    by_name(result)["other"]["metadata"] = {"annotations": {"bide/harden": "false"}}
+    result, _ = hardened(result)
+    assert (strategy_of(result), strategy_of(result, "other")) == ({"limit": 0}, None)
+
+
+@pytest.mark.parametrize(("old", "new"), [("pod deleted", "gone"), ("bide v1", "bide v2")])
+def test_an_expression_that_is_no_longer_ours_is_kept(old, new):
+    result, _ = hardened(workflow(pod("work")))
+    strategy_of(result)["expression"] = strategy_of(result)["expression"].replace(old, new)
+    again, notes = hardened(result, Policy(resubmits=3))
+    assert strategy_of(again) == strategy_of(result)
+    assert "left alone" in notes
+
+
+def test_a_record_from_a_later_bide_is_refused():
+    manifest = workflow(pod("work", metadata={"annotations": {"bide/hardened": '{"version":2}'}}))
+    with pytest.raises(HardenError, match="upgrade bide"):
+        hardened(manifest)
+
+
+@pytest.mark.parametrize(("wait", "tries"), [("5s", 1), ("1m", 4), ("1h", 122), ("24h", 305)])
+def test_a_create_is_tried_until_its_waits_add_up_to_the_policys(wait, tries):
+    strategy = strategy_of(hardened(workflow(resource()), Policy(quota_wait=wait))[0])
+    assert strategy["limit"] == str(tries)
+    assert "exceeded quota" in strategy["expression"]
+    assert "pod deleted" not in strategy["expression"]
+    assert "maxDuration" not in strategy["backoff"]
+
+
+def test_a_job_that_is_waited_for_names_its_step():
+    manifest = workflow(resource(successCondition="status.succeeded > 0", flags=["--validate"]))
+    result, notes = hardened(manifest)
+    flags = by_name(result)["work"]["resource"]["flags"]
+    assert flags == ["--validate", "--field-manager=bide/{{pod.name}}"]
+    assert "bide serve" in notes
+    result["metadata"]["annotations"] = {"bide/ignore": "true"}
+    assert by_name(hardened(result)[0]) == by_name(manifest)
