@@ -71,8 +71,9 @@ class PodLog:
         self.changes = []
         self._api = api
         self._path = f"/api/v1/namespaces/{namespace}/pods"
-        self._version = api.request("GET", self._path).json()["metadata"]["resourceVersion"]
+        self._live = {}
         self._closed = False
+        self._list()
         threading.Thread(target=self._follow, daemon=True).start()
 
     def __enter__(self):
@@ -83,14 +84,34 @@ class PodLog:
 
     def _follow(self):
         while not self._closed:
-            query = {"watch": "true", "resourceVersion": self._version, "timeoutSeconds": 10}
             with contextlib.suppress(OSError, ValueError):
-                reply = self._api.request("GET", self._path, params=query, stream=True)
-                for line in reply.iter_lines(chunk_size=None):
-                    change = json.loads(line)
-                    self._version = change["object"]["metadata"]["resourceVersion"]
-                    self.changes.append((time.time(), change["type"], change["object"]))
-            time.sleep(0.05)
+                self._watch() if self._version else self._list()
+            time.sleep(0.02)
+
+    def _list(self):
+        page = self._api.request("GET", self._path).json()
+        for uid in self._live.keys() - {pod["metadata"]["uid"] for pod in page["items"]}:
+            self._note("DELETED", self._live[uid])
+        for pod in page["items"]:
+            self._note("MODIFIED", pod)
+        self._version = page["metadata"]["resourceVersion"]
+
+    def _watch(self):
+        query = {"watch": "true", "resourceVersion": self._version, "timeoutSeconds": 10}
+        with self._api.request("GET", self._path, params=query, stream=True) as reply:
+            for change in map(json.loads, reply.iter_lines(chunk_size=None)):
+                if change["type"] == "ERROR":
+                    self._version = None
+                    return
+                self._version = change["object"]["metadata"]["resourceVersion"]
+                self._note(change["type"], change["object"])
+
+    def _note(self, kind, pod):
+        pod["metadata"].pop("managedFields", None)
+        self._live[pod["metadata"]["uid"]] = pod
+        if kind == "DELETED":
+            del self._live[pod["metadata"]["uid"]]
+        self.changes.append((time.time(), kind, pod))
 
     def pods(self):
         """The last state of each pod that there has been, oldest first."""
@@ -100,13 +121,17 @@ class PodLog:
         """The time and state of the first change for which `holds(pod)` is true, or None."""
         return next(((at, pod) for at, _, pod in self.changes[:] if holds(pod)), None)
 
-    def most_live(self, task_of):
-        """The most pods that any one task had at once, that had not ended or been told to."""
+    def most_live(self, task_of, *, terminating=False):
+        """The most pods that any one task had at once that had not ended, nor been told to.
+
+        With `terminating`, one that has only been told to end counts too.
+        """
         live, most = {}, 0
         for _, kind, pod in self.changes[:]:
             own = live.setdefault(task_of(pod), set())
             over = pod["status"]["phase"] in ("Succeeded", "Failed")
-            if kind == "DELETED" or over or "deletionTimestamp" in pod["metadata"]:
+            told = "deletionTimestamp" in pod["metadata"] and not terminating
+            if kind == "DELETED" or over or told:
                 own.discard(pod["metadata"]["uid"])
             else:
                 own.add(pod["metadata"]["uid"])

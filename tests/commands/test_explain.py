@@ -47,6 +47,8 @@ FORMS = {
     + json.dumps({"kind": "EventList", "items": list(map(without_kind, EVENTS))}),
     "the newer Events": json.dumps([POD, *map(modern, EVENTS)]),
     "beside other kinds": yaml.safe_dump_all([{"kind": "Service"}, RECORDED]),
+    "below its command": f"$ kubectl get pod,events -o json\n{json.dumps(RECORDED, indent=4)}",
+    "from a chat": f"```yaml\n{yaml.safe_dump(RECORDED)}```\n",
     "from Notepad": yaml.safe_dump(RECORDED).replace("\n", "\r\n").encode("utf-8-sig"),
     "from PowerShell": json.dumps(RECORDED, indent=4).replace("\n", "\r\n").encode("utf-16"),
 }
@@ -98,6 +100,7 @@ LINES = {
     "Error from server (TooManyRequests): slow down": "api-throttled",
     "The connection to the server localhost:8080 was refused - did you specify the right host?": "api-unavailable",
     f'  Warning  Failed  3s (x2 over 9s)  kubelet  Failed to pull image "{IMAGE}": manifest unknown': "image-missing",
+    f"\x1b[31m{QUOTA}\x1b[0m".replace(" ", "\N{NO-BREAK SPACE}"): "quota-never-fits",
     "ErrImagePull: pull QPS exceeded": "pull-throttled",
     "Unschedulable: 0/3 nodes are available: 3 Insufficient cpu.": "cluster-busy",
     'MountVolume.SetUp failed for volume "v" : secret "s" not found': "config-missing",

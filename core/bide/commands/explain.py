@@ -78,11 +78,13 @@ def _read_files(sources: list[str], problems: list[str]) -> Iterator[tuple[str, 
         try:
             read.append((source, read_source(source)))
         except InputError as error:
-            problems.append(f"{'standard input' if source == '-' else source}: {error}")
+            problems.append(f"{_called(source)}: {error}")
     files = [(source, found) for source, found in read if isinstance(found, Objects)]
     loose = [event for _, found in files if not found.subjects for event in found.events]
     if not any(found.subjects for _, found in files):
-        problems.extend(f"{source}: it holds Events, but not their Pod" for source, _ in files)
+        problems.extend(
+            f"{_called(source)}: it holds Events, but not their Pod" for source, _ in files
+        )
     for source, found in read:
         if isinstance(found, Objects):
             found = list(pair(found.subjects, found.events + loose))
@@ -121,13 +123,17 @@ def _judge(
     }
 
 
+def _called(source: str) -> str:
+    return "standard input" if source == "-" else source
+
+
 def _timestamp(moment: float) -> str:
     return datetime.fromtimestamp(max(moment, 0), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _for_people(report: dict[str, Any]) -> str:
     name = "/".join(filter(None, (report["namespace"], report["pod"])))
-    name = name or ("standard input" if report["source"] == "-" else report["source"])
+    name = name or _called(report["source"])
     lines = [
         "  ".join(
             map(plain, (report["action"].replace("none", "ok").upper(), name, report["cause"]))

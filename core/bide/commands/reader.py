@@ -17,6 +17,9 @@ TEXT_LIMIT = 16 * MIB
 
 _JSON = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 _YAML = re.compile(r"""^(- )?["']?(apiVersion|kind|items|metadata)["']?:(\s|$)""", re.MULTILINE)
+_PRINTED_JSON = re.compile(r"^[{\[]\r?$", re.MULTILINE)
+_FENCE = re.compile(r"^```\w*\r?$", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 _SPACE = re.compile(r"\s*")
 
 
@@ -25,6 +28,10 @@ def read_source(source: str) -> Objects | list[Observation]:
     text = _text(source)
     if not text.strip():
         raise InputError("it is empty")
+    text = _FENCE.sub("", text)
+    if '"kind": "' in text and (opening := _PRINTED_JSON.search(text)) and not _JSON.match(text):
+        # A prompt or a comment stands above it. Blank lines keep the line numbers right.
+        text = "\n" * text.count("\n", 0, opening.start()) + text[opening.start() :]
     if _JSON.match(text):
         documents = list(_json_documents(text))
         if not any(isinstance(d, list) or {"kind", "items"} & d.keys() for d in documents):
@@ -101,7 +108,7 @@ def _log_lines(text: str) -> list[Observation]:
     # The Python client prints a refusal over several lines, and the body says it all.
     if (body := text.find('{"kind":"Status"')) >= 0 and "\n" not in text[body:].strip():
         text = text[body:]
-    lines = dict.fromkeys(text.splitlines())
+    lines = dict.fromkeys(" ".join(line.split()) for line in _COLOUR.sub("", text).splitlines())
     if found := [observation for line in lines if (observation := observe_line(line))]:
         return found
     raise InputError("it holds no Pod, no Status, and no error line that bide knows")

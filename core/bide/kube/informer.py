@@ -68,7 +68,8 @@ class Informer(Generic[T]):
 
     `on_change(old, new)` is called for each difference: `old` is None for a new object, and `new`
     is None for one that is gone, also when it went during an outage. `current` is set while the
-    watch is connected. While it is clear, the copy may be behind.
+    watch is connected. While it is clear, the copy may be behind. `on_recovery` is called when
+    the watch is back after an outage, which is more than one broken connection.
     """
 
     def __init__(
@@ -78,6 +79,7 @@ class Informer(Generic[T]):
         kind: type[T],
         *,
         on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        on_recovery: Callable[[], None] = lambda: None,
         query: Query | None = None,
     ) -> None:
         self.objects: dict[str, T] = {}
@@ -87,29 +89,30 @@ class Informer(Generic[T]):
         self._kind = kind
         self._decode = msgspec.json.Decoder(kind).decode
         self._on_change = on_change
+        self._on_recovery = on_recovery
+        self._failures = 0  # calls that have failed in a row
         self._query = dict(query or {})
         self._version = ""  # empty while a list is needed
 
     async def run(self) -> None:
         """Follow the collection through any outage. Raises only if refused from the start."""
-        failures, ever_connected = 0, False
+        ever_connected = False
         while True:
             try:
                 if not self._version:
                     await self._list()
                 await self._watch()
             except ApiError as error:
-                if self.current.is_set():
-                    failures, ever_connected = 0, True
+                ever_connected |= self.current.is_set()
                 self.current.clear()
                 if error.code in (401, 403, 404) and not ever_connected:
                     raise ClusterError(f"cannot watch {self._path}: {error}") from error
                 if error.code not in (0, 429):  # expired, or from a server that lost its history
                     self._version = ""
-                failures += 1
-                if failures == 1 and error.code != 410:
+                self._failures += 1
+                if self._failures == 1 and error.code != 410:
                     log.warning("lost sight of %s, and will keep trying: %s", self._path, error)
-                await asyncio.sleep(pause_after(error, failures, longest=2))
+                await asyncio.sleep(pause_after(error, self._failures, longest=2))
 
     async def _list(self) -> None:
         gone, version = set(self.objects), ""
@@ -133,6 +136,9 @@ class Informer(Generic[T]):
         async with aclosing(stream):
             async for lines in stream:
                 self.current.set()
+                if self._failures > 1:
+                    self._on_recovery()
+                self._failures = 0
                 self.apply(lines)
 
     def apply(self, lines: bytes) -> None:

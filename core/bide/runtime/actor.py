@@ -99,10 +99,31 @@ class Actor:
 
     def resubmit(self, found: Finding, case: Case, now: float) -> None:
         """Replace a pod that will not start where it is. If that cannot be done, end it."""
-        if not self.replace(found, case, now):
-            hint = f"{found.verdict.hint} The pod cannot be replaced without spending a retry."
-            verdict = msgspec.structs.replace(found.verdict, action=Action.FAIL, hint=hint)
-            self.end(replace(found, verdict=verdict), case, now)
+        if self.replace(found, case, now):
+            return
+        if last_wait := found.diagnosis.cause.last_wait:
+            due = found.task_since + getattr(found.policy, last_wait).total_seconds()
+            if now < due:
+                self._agenda.add_at(found.pod.metadata.uid, due)
+                return
+        hint = f"{found.verdict.hint} The pod cannot be replaced without spending a retry."
+        verdict = msgspec.structs.replace(found.verdict, action=Action.FAIL, hint=hint)
+        self.end(replace(found, verdict=verdict), case, now)
+
+    def finish_preemption(self, pod: Pod, case: Case, text: str, now: float) -> None:
+        """Make the delete that the scheduler meant to, if the server was told that it may."""
+        if not self._server.finish_preemptions:
+            return
+        if self._server.observe:
+            self._say(pod, "WouldDelete", "", f"{text} bide would delete the pod now.")
+        elif self._admit(pod, case, now):
+
+            async def finish() -> bool:
+                if await self._delete(pod, None):
+                    self._say(pod, "Deleted", "", f"{text} bide deleted the pod.")
+                return True
+
+            self._start(pod, case, finish)
 
     def replace(self, found: Finding, case: Case, now: float) -> bool:
         """Replace the pod, now or later, if its engine offers to. Returns whether it does."""

@@ -37,6 +37,8 @@ class Case:
     said: frozenset[str] = frozenset()
     # False once the engine's own count of earlier pods has ruled a replacement out.
     replaceable: bool = True
+    # When we first saw that the scheduler had chosen the pod as a victim.
+    chosen_at: float = 0.0
     # A write is under way, or has gone through and the watch has yet to show it.
     writing: bool = False
     written_over: str = ""
@@ -111,10 +113,9 @@ class Judge:
                     self.shared.withdraw(pod, pod.container(name).image)
 
     def examine(
-        self, pod: Pod, task: Task, events: tuple[Event, ...], case: Case, entry: Entry, now: float
+        self, pod: Pod, task: Task, observation: Observation, case: Case, entry: Entry, now: float
     ) -> Finding:
-        self.note_starts(pod, case, events)
-        observation = Observation(pod, events)
+        self.note_starts(pod, case, observation.events)
         diagnosis = self.ask("bide_diagnose", pod, observation=observation)
         if not isinstance(diagnosis, Diagnosis):
             diagnosis = diagnose_builtin(observation)

@@ -79,6 +79,11 @@ class Ledger:
             served=served,
         )
         name, data = _name(pod), {_key(task): msgspec.json.encode(entry).decode()}
+        await self._store(pod, name, data)
+        # The task's next pod may be seen before the watch has shown this write.
+        self._runs[name] = self._runs.get(name, {}) | data
+
+    async def _store(self, pod: Pod, name: str, data: dict[str, str]) -> None:
         if name not in self._runs:
             owners = [
                 {"apiVersion": o.api_version, "kind": o.kind, "name": o.name, "uid": o.uid}

@@ -19,10 +19,12 @@ from bide.runtime.lease import Lease
 from bide.runtime.ledger import Ledger
 from bide.runtime.reporter import Reporter
 from bide.runtime.server import Server
+from bide.runtime.yunikorn import YuniKornPods
 from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
-from bide.verdicts.diagnosis import Action
+from bide.verdicts.diagnosis import Action, Observation
 from bide.verdicts.mark import Mark, is_ignored, read_mark
 from bide.verdicts.objects import Pod
+from bide.verdicts.rules.yunikorn import SCHEDULER
 from bide.verdicts.steering import Task
 
 log = logging.getLogger(__name__)
@@ -40,14 +42,23 @@ class Watcher:
         client = server.client
         self.ready = asyncio.Event()
         self._reaper = server.reaper
+        self._grace_for_deletes = server.site.defaults.fail_grace.total_seconds()
         self._on_verdict = on_verdict
         self._cases: dict[str, Case] = {}
         self._agenda = Agenda()
+        self._yunikorn = YuniKornPods(server, self._agenda.add)
+        self._outage_ended: float | None = None
         self._tasks = asyncio.TaskGroup()
         self._reporter = Reporter(client, namespace)
         self._ledger = Ledger(client, namespace)
         self._events = EventIndex(client, namespace, self._on_event)
-        self._pods = Informer(client, core_path("pods", namespace), Pod, on_change=self._on_pod)
+        self._pods = Informer(
+            client,
+            core_path("pods", namespace),
+            Pod,
+            on_change=self._on_pod,
+            on_recovery=self._on_recovery,
+        )
         self._informers = (self._pods, self._events.informer, self._ledger.informer)
         self._judge = Judge(server.plugins, server.site, self._complain)
         # An observer changes nothing, so it need not lead, and must not keep another from leading.
@@ -89,8 +100,10 @@ class Watcher:
         while True:
             await asyncio.sleep(300)
             self._judge.shared.forget_stale(time.time())
+            self._yunikorn.forget_stale()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self._yunikorn.on_change(old, new)
         if new:
             uid = new.metadata.uid
             if uid not in self._cases:
@@ -105,6 +118,10 @@ class Watcher:
             self._agenda.forget(uid)
             self._reaper.seen_gone(uid)
 
+    def _on_recovery(self) -> None:
+        self._outage_ended = time.time()
+        self._look_at_all()
+
     def _on_event(self, uid: str) -> None:
         if uid in self._cases:
             self._agenda.add(uid)
@@ -116,8 +133,11 @@ class Watcher:
         if case.writing or case.written_over == pod.metadata.resource_version or is_ignored(pod):
             return
         try:
-            if task := self._judge.recognise(pod):
-                self._handle(pod, task, case, time.time())
+            task, now = self._judge.recognise(pod), time.time()
+            if task:
+                self._handle(pod, task, case, now)
+            if pod.spec.scheduler_name == SCHEDULER and not case.writing:
+                self._check_victim(pod, task, case, now)
         except Exception:  # a plugin's answer can be of any shape, and other pods are waiting
             log.exception("cannot judge pod %s/%s", pod.metadata.namespace, pod.metadata.name)
 
@@ -130,7 +150,9 @@ class Watcher:
         entry = self._ledger.entry(pod, task)
         if pod.metadata.deletion_timestamp and entry.pod == uid:
             return  # our own delete
-        found = self._judge.examine(pod, task, self._events.about(uid), case, entry, now)
+        overtaken = self._yunikorn.is_overtaken(pod)
+        seen = Observation(pod, self._events.about(uid), None, overtaken, self._outage_ended)
+        found = self._judge.examine(pod, task, seen, case, entry, now)
         verdict = found.verdict
         self._on_verdict(pod, verdict)
         if verdict.action is Action.NONE:
@@ -159,6 +181,25 @@ class Watcher:
             self._actor.replace(found, case, now)
         if not case.writing and not (mark and mark.clocks == case.clocks):
             self._actor.store(found, case, now)
+
+    def _check_victim(self, pod: Pod, task: Task | None, case: Case, now: float) -> None:
+        """YuniKorn tries once to delete a pod that it preempts, and its preemptor then starves."""
+        if not (victim := self._yunikorn.victim(pod, self._events.about(pod.metadata.uid))):
+            return
+        # The Event's own time is the scheduler's word, so the wait runs from when we saw it.
+        case.chosen_at = case.chosen_at or now
+        if now < (due := case.chosen_at + self._grace_for_deletes):
+            self._agenda.add_at(pod.metadata.uid, due)
+            return
+        text = (
+            f"{MESSAGE_PREFIX}YuniKorn preempted this pod, and it runs on: {victim.event.message}."
+        )
+        if victim.preemptor:
+            waiter = victim.preemptor.metadata
+            text = f"{text} Pod {waiter.namespace}/{waiter.name} waits for its room."
+        self._say(pod, "VictimAlive", "", text)
+        if victim.preemptor and (task is None or task.owned):
+            self._actor.finish_preemption(pod, case, text, now)
 
     def _complain(self, pod: Pod, reason: str, topic: str, text: str) -> None:
         self._say(pod, reason, topic, MESSAGE_PREFIX + text)

@@ -71,6 +71,16 @@ CLUSTER_BUSY = _wait("cluster-busy", "Nodes that could hold the pod are full.", 
 SCALING_UP = _wait("scaling-up", "An autoscaler reports progress.", "capacity_wait")
 NO_NODE_FITS = _wait("no-node-fits", "No present node could hold the pod.", "node_wait")
 SCHEDULER_ERROR = _doubtful("scheduler-error", "The scheduler keeps failing.", wait="unknown_wait")
+SCHEDULER_REFUSED = _wait("scheduler-refused", "The scheduler rejects the pod.", "unknown_wait")
+NEVER_BOUND = _platform(
+    "never-bound", "The scheduler chose a node, and failed to bind the pod.", wait="fail_grace"
+)
+BIND_DOUBTFUL = _doubtful(
+    "bind-doubtful",
+    "The scheduler seems to have lost the pod.",
+    wait="config_grace",
+    last_wait="capacity_wait",
+)
 
 # Refused creates.
 QUOTA_FULL = _wait("quota-full", "The quota is full for now.", "quota_wait")

@@ -50,20 +50,21 @@ class Verdict(Struct, frozen=True, gc=False):
 def decide(diagnosis: Diagnosis, policy: Policy, history: History, now: float) -> Verdict:
     """Wait while the cause's grace lasts, then take its outcome if the budget allows."""
     cause, hint = diagnosis.cause, diagnosis.hint
-    action = cause.outcome
-    deadline: float | None = now if history.since is None else history.since
+    action, wait = cause.outcome, cause.wait
     if action in (Action.NONE, Action.WAIT):
-        deadline = None
-    elif cause.wait and deadline is not None:
-        grace = getattr(policy, cause.wait)
+        return Verdict(action, cause.name, diagnosis.evidence, hint, None)
+    notes = []
+    budget = getattr(policy, cause.budget)
+    if action is Action.RESUBMIT and history.spent.get(cause.budget, 0) >= budget:
+        action, wait = Action.FAIL, cause.last_wait or wait
+        notes.append(f"The task has used up {cause.budget}={budget}.")
+    deadline = now if history.since is None else history.since
+    if wait:
+        grace = getattr(policy, wait)
         deadline += grace.total_seconds()
         if now < deadline:
-            action = Action.WAIT
-        else:
-            hint = f"{hint} This has outlasted {cause.wait}={format_duration(grace)}.".lstrip()
-    if action is Action.RESUBMIT:
-        budget = getattr(policy, cause.budget)
-        if history.spent.get(cause.budget, 0) >= budget:
-            action = Action.FAIL
-            hint = f"{hint} The task has used up {cause.budget}={budget}.".lstrip()
-    return Verdict(action, cause.name, diagnosis.evidence, hint, deadline)
+            return Verdict(Action.WAIT, cause.name, diagnosis.evidence, hint, deadline)
+        notes.insert(0, f"This has outlasted {wait}={format_duration(grace)}.")
+    return Verdict(
+        action, cause.name, diagnosis.evidence, " ".join([hint, *notes]).strip(), deadline
+    )

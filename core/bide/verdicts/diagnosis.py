@@ -32,9 +32,11 @@ class Cause(Struct, frozen=True, gc=False):
     routine: bool = False
     # The pods of one run that pull one image with one set of credentials share a clock.
     shared: bool = False
+    # For a resubmit on suspicion: how long to wait in all, if the budget is spent, before failing.
+    last_wait: str | None = None
 
     def __post_init__(self) -> None:
-        for option, is_count in ((self.wait, False), (self.budget, True)):
+        for option, is_count in ((self.wait, False), (self.last_wait, False), (self.budget, True)):
             if option is None:
                 continue
             if option not in OPTIONS or isinstance(OPTIONS[option].default, int) != is_count:
@@ -48,6 +50,10 @@ class Observation(Struct, frozen=True, gc=False):
     pod: Pod | None = None
     events: tuple[Event, ...] = ()
     refusal: Status | None = None
+    # What only a Watcher sees: a later pod like this one was given a node first, and when the API
+    # server last came back from an outage.
+    overtaken: bool = False
+    outage_ended: float | None = None
 
     @classmethod
     def of(cls, pod: Pod, events: "list[Event] | tuple[Event, ...]" = ()) -> "Observation":

@@ -67,6 +67,19 @@ class Container(Fields, frozen=True):
     resources: Resources = Resources()
 
 
+class Present(Fields, frozen=True):
+    """A field of which only the presence matters."""
+
+
+class Volume(Fields, frozen=True):
+    persistent_volume_claim: Present | None = None
+    ephemeral: Present | None = None
+
+    @property
+    def is_claim(self) -> bool:
+        return self.persistent_volume_claim is not None or self.ephemeral is not None
+
+
 class PodSpec(Fields, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -77,6 +90,7 @@ class PodSpec(Fields, frozen=True):
     active_deadline_seconds: int | None = None
     image_pull_secrets: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
+    volumes: tuple[Volume, ...] = ()
 
 
 class Waiting(Fields, frozen=True):

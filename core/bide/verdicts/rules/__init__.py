@@ -1,32 +1,21 @@
 """The built-in rules: from an observation to its cause."""
 
-from collections.abc import Callable
-
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Cause, Diagnosis, Observation
 from bide.verdicts.mark import read_mark
-from bide.verdicts.objects import Event, Pod, epoch
+from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.rules.containers import diagnose_start
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.rules.refusals import diagnose_refusal
 from bide.verdicts.rules.scheduling import diagnose_scheduling
 
 
-def _ended_by_bide(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
+def _ended_by_bide(pod: Pod) -> Diagnosis | None:
     """Ending a pod leaves traces that look like a lost node or a bad name. The mark knows why."""
     mark = read_mark(pod)
     if mark is None or mark.ended_at is None or pod.status.phase == "Succeeded":
         return None
     return Diagnosis(Cause(mark.cause, "bide ended the pod."), mark.evidence, mark.hint)
-
-
-# In the order of a pod's life, backwards: what happened last says most.
-_POD_RULES: tuple[Callable[[Pod, tuple[Event, ...]], Diagnosis | None], ...] = (
-    _ended_by_bide,
-    diagnose_ending,
-    diagnose_scheduling,
-    diagnose_start,
-)
 
 
 def diagnose_builtin(observation: Observation) -> Diagnosis:
@@ -35,10 +24,13 @@ def diagnose_builtin(observation: Observation) -> Diagnosis:
         return diagnose_refusal(observation.refusal)
     if (pod := observation.pod) is None:
         raise ValueError("an observation needs a pod or a refusal")
-    for rule in _POD_RULES:
-        if found := rule(pod, observation.events):
-            return found
-    return _progress(pod)
+    return (
+        _ended_by_bide(pod)
+        or diagnose_ending(pod, observation.events)
+        or diagnose_scheduling(observation, pod)
+        or diagnose_start(pod, observation.events)
+        or _progress(pod)
+    )
 
 
 def _progress(pod: Pod) -> Diagnosis:

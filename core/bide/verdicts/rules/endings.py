@@ -12,6 +12,7 @@ from bide.verdicts.diagnosis import Action, Cause, Diagnosis, excerpt
 from bide.verdicts.objects import Event, Pod, Terminated, epoch
 from bide.verdicts.rules.exits import diagnose_exit
 from bide.verdicts.rules.wording import first_match, wording
+from bide.verdicts.rules.yunikorn import preemptor_in
 
 _AGAIN = "This is not the task's fault. Run it again."
 _HINTS = {
@@ -119,7 +120,8 @@ def diagnose_ending(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
     if own:
         return min(own, key=lambda found: found.cause is not causes.OUT_OF_MEMORY)
     for event in reversed(events):
-        if (cause := _disrupting(event)) and (deleted or event.reason != "NodeNotReady"):
+        is_proof = deleted or event.reason not in ("NodeNotReady", "Informational")
+        if is_proof and (cause := _disrupting(event)):
             return _ended(cause, f"{event.reason}: {event.message}")
     if deleted:
         return _ended(causes.DELETED, "the pod was deleted before it had finished")
@@ -169,6 +171,8 @@ def _disruption(pod: Pod, over: bool) -> Diagnosis | None:
 def _disrupting(event: Event) -> Cause | None:
     if event.message.startswith("Cancelling deletion"):
         return None
+    if preemptor_in(event):
+        return causes.PREEMPTED
     if event.reason == "Evicted" and (row := first_match(KUBELET_ENDINGS, event.message[:4000])):
         return row.cause
     return _DISRUPTION_EVENTS.get(event.reason)

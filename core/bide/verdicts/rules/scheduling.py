@@ -3,8 +3,9 @@
 import re
 
 from bide.verdicts import causes
-from bide.verdicts.diagnosis import Diagnosis, excerpt
+from bide.verdicts.diagnosis import Diagnosis, Observation, excerpt
 from bide.verdicts.objects import Event, Pod, epoch
+from bide.verdicts.rules.yunikorn import SCHEDULER, diagnose_yunikorn
 
 _CLAIM_MISSING = re.compile(r'persistentvolumeclaim "[^"]*" (not found|is being deleted)')
 _CLAIM_PENDING = re.compile(
@@ -26,7 +27,7 @@ _PROGRESS = ("TriggeredScaleUp", "Nominated")
 _SETBACKS = ("NotTriggerScaleUp", "FailedScaleUp")
 
 
-def diagnose_scheduling(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
+def diagnose_scheduling(observation: Observation, pod: Pod) -> Diagnosis | None:
     """What keeps the pod off every node. None if it has one."""
     scheduled = pod.condition("PodScheduled")
     if pod.spec.node_name or pod.statuses or (scheduled and scheduled.status == "True"):
@@ -35,6 +36,8 @@ def diagnose_scheduling(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None
         gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates) or "a scheduling gate"
         hint = "Whoever set the gate decides when the pod goes on."
         return Diagnosis(causes.GATED, excerpt(f"the pod is held by {gates}"), hint)
+    if pod.spec.scheduler_name == SCHEDULER and (found := diagnose_yunikorn(observation, pod)):
+        return found
     if scheduled is None:
         scheduler = pod.spec.scheduler_name or "the scheduler"
         return Diagnosis(
@@ -56,7 +59,7 @@ def diagnose_scheduling(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None
         return Diagnosis(causes.SCHEDULER_ERROR, evidence, "See the scheduler's log.")
 
     asks = _requests(pod)
-    autoscaler = next((e for e in reversed(events) if _from_autoscaler(e)), None)
+    autoscaler = next((e for e in reversed(observation.events) if _from_autoscaler(e)), None)
     if autoscaler:
         evidence = f"{evidence} Autoscaler: {excerpt(autoscaler.message, 300)}"
         if autoscaler.reason in _PROGRESS:
