@@ -1,7 +1,7 @@
 """Flyte's answers to bide's hooks. Every `bide` command loads this, so it imports little."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,22 @@ import pluggy
 
 from bide.plugins import hookimpl
 from bide.verdicts.decision import Verdict
+from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.steering import Replacement, Step, Task
-from bide_flyte import pods
+from bide_flyte import _serving, claimant, pods
 from bide_flyte.backend import Backend, read_backend
 
 
 @hookimpl
 def bide_recognise(pod: Pod) -> Task | None:
     return pods.recognise(pod)
+
+
+@hookimpl
+def bide_claimant(pod: Pod) -> str | None:
+    return claimant.claimant_of(pod)
 
 
 @hookimpl
@@ -42,6 +48,17 @@ def bide_serve_options(parser: argparse.ArgumentParser) -> None:
         help="Flyte's backend configuration, if it changes image-pull-backoff-grace-period "
         "or ignore-retry-cause",
     )
+    _serving.add_options(parser)
+
+
+@hookimpl
+def bide_serve_service(args: argparse.Namespace, server: Any) -> Coroutine[Any, Any, None] | None:
+    return _serving.service(args, server)
+
+
+@hookimpl
+def bide_diagnose(observation: Observation) -> Diagnosis | None:
+    return _serving.diagnose_system_error(observation)
 
 
 @hookimpl

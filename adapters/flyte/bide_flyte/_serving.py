@@ -1,0 +1,68 @@
+"""The connector's part in `bide serve`. Every `bide` command loads this, so it imports little."""
+
+import argparse
+import re
+from collections.abc import Coroutine
+from typing import Any
+
+from bide.errors import BideError
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
+from bide_flyte._contract import Kind, Report
+
+DEFAULT_ADDRESS = "127.0.0.1:8000"
+
+_ADDRESS = re.compile(r"(?:(\[[0-9a-fA-F:.]+\]|[-\w.]+):)?([0-9]{1,5})", re.ASCII)
+_SYSTEM_ERROR = Cause(
+    "flytekit-system-error",
+    "flytekit failed outside the task's own code.",
+    Action.RESUBMIT,
+    budget="unknown_resubmits",
+)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--connector",
+        metavar="[HOST:]PORT",
+        nargs="?",
+        const=DEFAULT_ADDRESS,
+        type=_address,
+        help=f"run Flyte's Bide tasks, with a gRPC server there (default: {DEFAULT_ADDRESS})",
+    )
+    parser.add_argument(
+        "--connector-logs",
+        metavar="URL",
+        default="",
+        help="a link for Flyte's console, with {namespace} and {pod} or {attempt} in it",
+    )
+
+
+def service(args: argparse.Namespace, server: Any) -> Coroutine[Any, Any, None] | None:
+    return _serve(server, args.connector, args.connector_logs) if args.connector else None
+
+
+async def _serve(server: Any, address: str, logs: str) -> None:
+    try:
+        from bide_flyte._connector.server import serve
+    except ModuleNotFoundError as error:
+        raise BideError(f"--connector needs bide's extra `flyte` installed: {error}") from None
+    await serve(server, address, logs)
+
+
+def diagnose_system_error(observation: Observation) -> Diagnosis | None:
+    """Flyte would spend a system retry on this error, but a connector cannot ask for one."""
+    for status in observation.pod.status.container_statuses if observation.pod else ():
+        report = Report.decode(ended.message) if (ended := status.state.terminated) else None
+        if report and report.kind is Kind.SYSTEM:
+            hint = "If this repeats, check that the pod can reach Flyte's storage."
+            return Diagnosis(_SYSTEM_ERROR, excerpt(report.text, 300), hint)
+    return None
+
+
+def _address(text: str) -> str:
+    found = _ADDRESS.fullmatch(text.strip())
+    if not found or int(found[2]) > 65535:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no address; write 8000 for loopback, or 0.0.0.0:8000 for every interface"
+        )
+    return f"{found[1] or '127.0.0.1'}:{int(found[2])}"

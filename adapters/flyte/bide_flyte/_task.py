@@ -1,0 +1,95 @@
+# mypy: disable-error-code="import-untyped", allow-subclassing-any
+"""`Bide`, and the tasks that flytekit makes for it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from flytekit import PodTemplate, PythonFunctionTask
+from flytekit.configuration import SerializationSettings
+from flytekit.core.array_node_map_task import ArrayNodeMapTask
+from flytekit.core.legacy_map_task import MapPythonTask
+from flytekit.core.pod_template import PRIMARY_CONTAINER_DEFAULT_NAME
+from flytekit.core.python_function_task import AsyncPythonFunctionTask
+from flytekit.core.task import TaskPlugins
+from flytekit.core.utils import _serialize_pod_spec
+from flytekit.models.task import K8sObjectMetadata, K8sPod
+
+from bide.errors import BideError
+from bide.verdicts.policy import Policy, PolicyOptions
+from bide_flyte._contract import POLICY_FIELD, RESOLVER, TASK_TYPE
+from bide_flyte._guard import policy_from
+
+
+@dataclass(frozen=True, init=False)
+class Bide:
+    """`@task(task_config=Bide(pull_grace="30m"))`: bide's connector runs the task's pod.
+
+    It takes the options of `bide.Policy`, a `Policy`, or both. Locally the task is plain Python.
+    """
+
+    policy: Policy
+
+    def __init__(self, policy: Policy | None = None, /, **options: Unpack[PolicyOptions]) -> None:
+        object.__setattr__(self, "policy", policy_from(policy, options))
+
+
+class BideTask(PythonFunctionTask[Bide]):
+    """Always has the `k8s_pod` target, for which Flyte hands a connector the finished pod spec."""
+
+    def __init__(self, task_config: Bide, task_function: Callable[..., Any], **kwargs: Any) -> None:
+        super().__init__(task_config, task_function, task_type=TASK_TYPE, **kwargs)
+
+    @property
+    def policy(self) -> Policy:
+        config: Any = self.task_config  # `with_overrides` may have changed it
+        policy: Policy = config.policy
+        return policy
+
+    def get_custom(self, settings: SerializationSettings) -> dict[str, Any]:
+        return {POLICY_FIELD: self.policy.to_json()}
+
+    def get_container(self, settings: SerializationSettings) -> Any:
+        return None
+
+    def get_k8s_pod(self, settings: SerializationSettings) -> K8sPod:
+        # Made only here, because an empty template takes a second to import Kubernetes' models.
+        template = self.pod_template or PodTemplate()
+        spec = _serialize_pod_spec(template, self._get_container(settings), settings)
+        return K8sPod(K8sObjectMetadata(template.labels, template.annotations), spec)
+
+    def get_config(self, settings: SerializationSettings) -> dict[str, str]:
+        default = {"primary_container_name": PRIMARY_CONTAINER_DEFAULT_NAME}
+        return super().get_config(settings) or default
+
+    def get_default_command(self, settings: SerializationSettings) -> list[str]:
+        command = super().get_default_command(settings)
+        at = command.index("--resolver") + 1
+        own_resolver, _, *arguments = command[at:]
+        return [*command[:at], RESOLVER, "--", own_resolver, *arguments]
+
+    def set_command_fn(self, get_command_fn: Any = None) -> None:
+        """flytekit's maps call this while they are registered, which is the time to refuse."""
+        if isinstance(getattr(get_command_fn, "__self__", None), ArrayNodeMapTask | MapPythonTask):
+            raise BideError(
+                f"flytekit's map_task cannot run the Bide task {self.name}, as Flyte's array node "
+                "cannot run connector tasks. Write `from bide_flyte import map_task` instead: it "
+                "takes the same arguments."
+            )
+        super().set_command_fn(get_command_fn)
+
+
+class AsyncBideTask(BideTask, AsyncPythonFunctionTask[Bide]):
+    """For an `async def`."""
+
+
+class _EitherTask(AsyncPythonFunctionTask[Bide]):
+    """flytekit keeps one class for a config, and takes `async def` only if that class is async."""
+
+    def __new__(cls, task_config: Bide, task_function: Callable[..., Any], **kwargs: Any) -> Any:
+        kind = AsyncBideTask if inspect.iscoroutinefunction(task_function) else BideTask
+        return kind(task_config, task_function, **kwargs)
+
+
+TaskPlugins.register_pythontask_plugin(Bide, _EitherTask)

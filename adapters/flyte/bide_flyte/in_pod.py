@@ -1,0 +1,79 @@
+# mypy: disable-error-code="import-untyped"
+"""What runs inside a `Bide` task's pod, around the user's module.
+
+flytekit loads a task through a resolver. This one wraps the task's own, which gives it a turn
+before the user's code, even if that code cannot be imported.
+"""
+
+import atexit
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from flyteidl.core.errors_pb2 import ContainerError, ErrorDocument
+from flyteidl.core.execution_pb2 import ExecutionError
+from flytekit import FlyteContextManager, logger
+from flytekit.core.constants import ERROR_FILE_NAME
+from flytekit.tools.module_loader import load_object_from_module
+
+from bide.errors import BideError
+from bide_flyte._contract import REPORT_BYTES, REPORT_PATH, TASK_TYPE, Kind, Report
+
+__all__ = ["resolver"]
+
+
+class _Resolver:
+    _flyte_reads_errors = False
+
+    def load_task(self, loader_args: list[str]) -> Any:
+        """The arguments are the task's own resolver, and then that resolver's."""
+        if REPORT_PATH not in os.environ:
+            raise BideError(
+                f"bide: this Flyte backend does not route the task type {TASK_TYPE!r} to bide's "
+                "connector, so the task would have run with no protection. Add the backend "
+                "configuration in bide's docs/flyte.md, or write @guarded(...) in place of "
+                "task_config=Bide(...)."
+            )
+        context: Any = FlyteContextManager.current_context()
+        atexit.register(self._report, Path(context.execution_state.engine_dir, ERROR_FILE_NAME))
+        _follow_earlier_pods(context.file_access, context.user_space_params)
+        location, *arguments = loader_args
+        task = load_object_from_module(location).load_task(loader_args=arguments)
+        self._flyte_reads_errors = bool(task.interface.outputs)
+        return task
+
+    def _report(self, error_file: Path) -> None:
+        """Pass on the error that flytekit caught: the connector cannot read Flyte's storage."""
+        # After an exception that flytekit did not catch, `error.pb` may never have been stored.
+        if not error_file.exists() or hasattr(sys, "last_value"):
+            return
+        error = ErrorDocument.FromString(error_file.read_bytes()).error
+        if error.kind != ContainerError.RECOVERABLE:
+            kind = Kind.FINAL
+        elif error.origin == ExecutionError.SYSTEM and not self._flyte_reads_errors:
+            kind = Kind.SYSTEM
+        else:
+            kind = Kind.RECOVERABLE
+        report = Report(kind, error.message).encode(int(os.environ[REPORT_BYTES]))
+        Path(os.environ[REPORT_PATH]).write_bytes(report)
+
+
+def _follow_earlier_pods(storage: Any, parameters: Any) -> None:
+    """The pods of one attempt share its folders, where Flyte expects one pod to each.
+
+    So resume from an earlier pod's checkpoint, as a retry would. And remove the error that it
+    stored while it was being evicted, which Flyte would read in place of this pod's outputs.
+    """
+    try:
+        stale = f"{parameters.output_metadata_prefix}/{ERROR_FILE_NAME}"
+        if storage.exists(stale):
+            storage.get_filesystem_for_path(stale).rm_file(stale)
+        checkpoint = parameters._checkpoint
+        if checkpoint and storage.exists(checkpoint._checkpoint_dest):
+            checkpoint._checkpoint_src = checkpoint._checkpoint_dest
+    except Exception as error:  # each store has its own; flytekit will meet and judge a real one
+        logger.warning(f"bide: cannot take over from this attempt's earlier pods: {error!r}")
+
+
+resolver = _Resolver()
