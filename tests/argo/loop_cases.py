@@ -235,27 +235,17 @@ CASES = {
             inputs={"parameters": [{"name": "x", "value": "bye "}]},
         ),
     ),
-    "an inline template keeps its own inputs": case(
+    "an inline template reads the item and its parent's inputs": case(
         "Succeeded",
         dag(
             "main",
             {
                 "name": "loop",
                 "withItems": [1, 2],
-                "arguments": {"parameters": [{"name": "x", "value": "{{item}}"}]},
-                "inline": {
-                    key: value
-                    for key, value in pod(
-                        "",
-                        f"echo {X} {{{{inputs.parameters.y}}}} > /tmp/p",
-                        takes=["x"],
-                        gives=["p"],
-                    ).items()
-                    if key != "name"
-                },
+                "inline": pod("", f"echo {X} {{{{item}}}} > /tmp/p", gives=["p"]),
             },
             SIDE,
-            inputs={"parameters": [{"name": "y", "value": "outer"}]},
+            inputs={"parameters": [{"name": "x", "value": "outer"}]},
         ),
     ),
 }

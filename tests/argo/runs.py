@@ -71,7 +71,7 @@ def outcome(run):
 class Pairs:
     """Runs each workflow as written and as hardened, a few pairs ahead of the tests that ask."""
 
-    AHEAD = 4
+    AHEAD = 6
 
     def __init__(self, argo, manifests):
         self.argo, self.manifests, self.started = argo, manifests, {}

@@ -43,6 +43,16 @@ def test_nested_loops_multiply_the_ceiling():
     assert limits(result) == (13, {"main-sub-fan-out": 3, "sub-loop-fan-out": 3})
 
 
+def test_the_ceiling_does_not_run_away():
+    templates = (
+        dag("main", call("sub", withParam="{{workflow.parameters.list}}"), SIDE),
+        dag("sub", UNKNOWN),
+    )
+    result, notes = hardened(flow(*templates, parallelism=50))
+    assert limits(result)[0] == 1000
+    assert "could ask for 2501" in notes
+
+
 def test_a_templates_own_limit_is_shared_too():
     result, notes = hardened(workflow(dag("main", LOOP, SIDE, parallelism=2), *TEMPLATES))
     assert limits(result) == (None, {"main": 2, "main-loop-fan-out": 2})
@@ -99,7 +109,21 @@ def test_a_loop_in_another_file_counts_with_the_limit_that_it_gets_there():
 
     assert together(parallelism=5)[0] == 7
     ceiling, notes = together(parallelism=None)
-    assert ceiling == 3
+    assert ceiling == 5
+    assert "WorkflowTemplate lib: sub.loop: fan-out: counts as 1, and runs 3 items" in notes
+
+
+def test_a_library_is_limited_only_as_far_as_slows_no_known_caller():
+    def together(*budgets):
+        library = workflow(dag("sub", UNKNOWN), *TEMPLATES, kind="WorkflowTemplate", name="lib")
+        step = {"name": "sub", "templateRef": {"name": "lib", "template": "sub"}}
+        callers = [flow(dag("main", step, SIDE), parallelism=each) for each in budgets]
+        result, notes = hardened({"kind": "List", "items": [*callers, library]})
+        return [limits(each) for each in result["items"]], notes
+
+    assert together(3, 5)[0] == [(6, {}), (6, {}), (None, {"sub": 5})]
+    found, notes = together(3, None)
+    assert found == [(3, {}), (None, {}), (None, {})]
     assert "it is in WorkflowTemplate lib; give it a parallelism there" in notes
 
 

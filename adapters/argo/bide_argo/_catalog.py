@@ -7,9 +7,11 @@ for a `templateRef` is not the one that holds it. So each use of a template reco
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePath
 
 from bide_argo._manifest import Data, Manifest, Topic, calls, section
+from bide_argo._references import references
 
 _INHERITED = ("retryStrategy", "templateDefaults", "parallelism", "volumes", "podSpecPatch")
 
@@ -18,6 +20,8 @@ _INHERITED = ("retryStrategy", "templateDefaults", "parallelism", "volumes", "po
 class Use:
     """One way in which a template comes to run."""
 
+    runner: Manifest
+    """The workflow that is running."""
     root: Data
     """The fields that it inherits from the running workflow."""
     parent: Data
@@ -49,10 +53,24 @@ class Catalog:
         self.needs: dict[Manifest, list[Manifest]] = defaultdict(list)
         self._uses: dict[int, list[Use]] = defaultdict(list)
         self._by_name: dict[Manifest, dict[str, Data]] = {}
+        self._readers: dict[int, dict[tuple[str, ...], list[Data]]] = {}
+        self.chooses_at_run_time: set[Manifest] = set()
+        """The workflows that name one of their own templates by a parameter."""
         self._survey()
 
     def uses(self, template: Data) -> list[Use]:
         return self._uses[id(template)]
+
+    def readers(self, parent: Data, name: str) -> list[Data]:
+        """The other calls of a template that may read a step's values."""
+        if id(parent) not in self._readers:
+            index = self._readers[id(parent)] = defaultdict(list)
+            for call in calls(parent):
+                paths = (each.path for each in references(call))
+                for read in {path[1:2] for path in paths if path[0] in ("steps", "tasks")}:
+                    index[read].append(call)
+        index = self._readers[id(parent)]
+        return [call for call in (*index[name,], *index[()]) if call["name"] != name]
 
     def root(self, manifest: Manifest) -> Data:
         """What the templates inherit when this workflow is the one that runs."""
@@ -103,11 +121,10 @@ class Catalog:
                     continue
                 spec = merged(holder.spec, spec)
             assert holder is not None
-            root = self.root(manifest)
             starts = [(hook, True) for hook in _hooks(spec)]
             if spec.get("entrypoint"):
                 starts.append(({"template": spec["entrypoint"]}, False))
-            self._walk(holder, root, starts)
+            self._walk(manifest, holder, starts)
         # What nobody runs yet can still be chosen as an entrypoint. Callers go before callees.
         for everything in (False, True):
             for manifest in self.manifests:
@@ -117,10 +134,11 @@ class Catalog:
                     for each in manifest.templates
                     if not self.uses(each) and (everything or each["name"] not in called)
                 ]
-                self._walk(manifest, self.root(manifest), idle)
+                self._walk(manifest, manifest, idle)
 
-    def _walk(self, manifest: Manifest, root: Data, starts: list[tuple[Data, bool]]) -> None:
-        pending = [(manifest, Use(root, {}, call, in_handler)) for call, in_handler in starts]
+    def _walk(self, runner: Manifest, holder: Manifest, starts: list[tuple[Data, bool]]) -> None:
+        new_use = partial(Use, runner, self.root(runner))
+        pending = [(holder, new_use({}, call, in_handler)) for call, in_handler in starts]
         seen = set()
         while pending:
             caller, use = pending.pop()
@@ -135,15 +153,15 @@ class Catalog:
                 continue
             seen.add((id(template), use.in_handler))
             for call in calls(template):
-                pending.append((holder, Use(root, template, call, use.in_handler)))
-                pending.extend((holder, Use(root, template, hook, True)) for hook in _hooks(call))
+                pending.append((holder, new_use(template, call, use.in_handler)))
+                pending.extend((holder, new_use(template, hook, True)) for hook in _hooks(call))
 
-    @staticmethod
-    def _name_unresolved(caller: Manifest, use: Use) -> None:
+    def _name_unresolved(self, caller: Manifest, use: Use) -> None:
         if reference := use.call.get("templateRef"):
             target = f"templateRef {reference.get('name')}/{reference.get('template')}"
         else:
             target = f"template {use.call.get('template')}"
+            self.chooses_at_run_time.add(caller)
         problem = "is chosen at run time" if "{{" in target else "is not among the inputs"
         caller.note("", Topic.UNRESOLVED, f"{target} {problem}, and is counted as one pod")
 

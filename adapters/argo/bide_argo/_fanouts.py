@@ -27,6 +27,10 @@ from bide_argo._manifest import (
 )
 from bide_argo._wrapper import ROLE, Loop
 
+# Nested loops multiply, and three levels under a limit of 50 would make 125,000 pods. The user's
+# limit also guards their cluster, so it grows by this factor at most, or to a modest number.
+_MOST_GROWTH, _MODEST = 20, 200
+
 
 def restore_limits(manifest: Manifest) -> None:
     """Take back each limit that bide wrote. One that has been edited since is the user's."""
@@ -51,17 +55,23 @@ def harden_fan_outs(manifest: Manifest, catalog: Catalog) -> None:
     if manifest.spec.get("workflowTemplateRef") and manifest.spec.get("parallelism"):
         text = "its parallelism wins over the ceiling in its template; move it there and harden"
         manifest.note("", Topic.LEFT_ALONE, text)
-    try:
-        for template in composites:
-            account(children(template))
-    except ValueError as error:
-        manifest.note("", Topic.LEFT_ALONE, f"its loops cannot be counted: {error}")
+    looped = [template for template in composites if any(map(is_loop, calls(template)))]
+    if not (budget or any(template.get("parallelism") for template in composites)):
+        return
+    if not looped and not catalog.needs[manifest] and not _has_inline(composites):
         return
     plan = _Plan(manifest, catalog, budget)
-    for template in composites:
-        plan.wrap_loops(template)
-    if budget is None or not plan.share_budget(budget):
-        plan.state_ceiling(composites)
+    try:
+        for template in composites:
+            plan.wrap_loops(template)
+        if budget is None or not plan.share_budget(budget):
+            plan.state_ceiling(has_loops=bool(looped))
+    except ValueError as error:  # a cycle, say, which Argo rejects too
+        manifest.note("", Topic.LEFT_ALONE, f"its loops cannot be counted: {error}")
+
+
+def _has_inline(composites: list[Data]) -> bool:
+    return any(call.get("inline") for template in composites for call in calls(template))
 
 
 class _Plan:
@@ -93,29 +103,25 @@ class _Plan:
             self.wrapped.append(template)
 
     def _wrap(self, template: Data, call: Data, starvation: Starvation) -> None:
-        def resolve(call: Data) -> Data | None:
-            found = self.catalog.resolve(self.manifest, call)
-            return found[1] if found else None
-
-        roots = [self.catalog.root(self.manifest), *(u.root for u in self.catalog.uses(template))]
         try:
             if refuses(template):
                 raise LeftAlone("its template refuses hardening")
-            Loop(template, call, roots, resolve).move_out(self.manifest)
+            Loop(self.manifest, template, call, self.catalog).move_out()
         except LeftAlone as reason:
             self.stuck.add((str(id(template)), starvation.fan_out))
             self._still_starves(template, starvation, str(reason))
 
     def share_budget(self, budget: int) -> bool:
         """Hand `spec.parallelism` down and raise it, if that frees any sibling."""
-        graphs = PodGraphs(self.catalog)
-        roots = self._roots(graphs)
-        starving = {(s.graph, s.fan_out): s for g in roots for s in account(g, budget).starving}
+        graphs, starving = self._starving(budget)
         if budget == 1:
             if starving:
                 text = "parallelism 1 asks for one pod at a time, so its loops share nothing"
                 self.manifest.note("", Topic.LEFT_ALONE, text)
             return False
+        if any(graphs.sources[graph][0] is not self.manifest for graph, _ in starving):
+            self._limit_libraries(graphs)
+            graphs, starving = self._starving(budget)
         freed = False
         for key, starvation in starving.items():
             holder, template = graphs.sources[starvation.graph]
@@ -134,15 +140,10 @@ class _Plan:
             return False
 
         for template in self.manifest.templates:
-            if template.get("parallelism") or not self._is_ours(self.manifest, template):
-                continue
-            demand = account(children(template)).demand
-            if demand is None or demand > budget:
-                put(template, "parallelism", budget, after="name")
-                set_record(template, **record(template), parallelism=budget)
-                text = f"runs {budget} steps or items at a time, as spec.parallelism had it"
-                self.manifest.note(template["name"], Topic.FAN_OUT, text)
-        ceiling = self._ceiling(self._roots(PodGraphs(self.catalog, budget))) or budget
+            if self._is_ours(self.manifest, template):
+                self._limit(template, budget, "as spec.parallelism had it")
+        wanted = self._ceiling(self._roots(PodGraphs(self.catalog, budget))) or budget
+        ceiling = min(wanted, max(_MOST_GROWTH * budget, _MODEST))
         if ceiling <= budget:
             return False
         set_record(
@@ -150,13 +151,52 @@ class _Plan:
         )
         put(self.manifest.spec, "parallelism", ceiling, after="entrypoint")
         text = f"the ceiling on pods is now {ceiling}: spec.parallelism was {budget}"
+        if wanted > ceiling:
+            text += (
+                f"; its nested loops could ask for {wanted}, and at the ceiling they can starve "
+                "others again, unless you lower the parallelism of their templates"
+            )
         self.manifest.note("", Topic.FAN_OUT, text)
         return True
 
-    def state_ceiling(self, composites: list[Data]) -> None:
+    def _starving(self, budget: int) -> tuple[PodGraphs, dict[tuple[str, str], Starvation]]:
+        graphs = PodGraphs(self.catalog)
+        found = (each for root in self._roots(graphs) for each in account(root, budget).starving)
+        return graphs, {(each.graph, each.fan_out): each for each in found}
+
+    def _limit(self, template: Data, limit: int, why: str) -> None:
+        if template.get("parallelism"):
+            return
+        demand = account(children(template)).demand
+        if demand is None or demand > limit:
+            put(template, "parallelism", limit, after="name")
+            set_record(template, **record(template), parallelism=limit)
+            text = f"runs {limit} steps or items at a time, {why}"
+            self.manifest.note(template["name"], Topic.FAN_OUT, text)
+
+    def _limit_libraries(self, graphs: PodGraphs) -> None:
+        """Hand the callers' limits down to templates in other files, if that slows no caller."""
+        plans = []
+        for holder, template in graphs.sources.values():
+            budgets = [
+                _positive(use.root.get("parallelism"))
+                for use in self.catalog.uses(template)
+                if use.runner is not holder or use.root.get("parallelism")
+            ]
+            if holder is self.manifest or holder.refuses or not budgets or None in budgets:
+                continue
+            plan = _Plan(holder, self.catalog, max(filter(None, budgets)))
+            if plan._is_ours(holder, template):
+                plan.wrap_loops(template)
+                self.stuck |= plan.stuck
+                plans.append((plan, template))
+        for plan, template in plans:
+            plan._limit(template, plan.budget or 1, "the most that its known callers allowed")
+
+    def state_ceiling(self, *, has_loops: bool) -> None:
         """Say how many pods can run, where `spec.parallelism` is as it was."""
         if self.budget:
-            if any(is_loop(call) for template in composites for call in calls(template)):
+            if has_loops:
                 text = f"the ceiling on pods stays {self.budget}"
                 self.manifest.note("", Topic.FAN_OUT, text)
             return
@@ -182,8 +222,9 @@ class _Plan:
         return None if None in ceilings else max(filter(None, ceilings), default=None)
 
     def _is_ours(self, holder: Manifest, template: Data) -> bool:
-        listed = holder is self.manifest and any(each is template for each in holder.templates)
-        return listed and is_composite(template) and not refuses(template)
+        if holder is not self.manifest or not is_composite(template) or refuses(template):
+            return False
+        return any(each is template for each in holder.templates)
 
     def _still_starves(self, template: Data, starvation: Starvation, reason: str) -> None:
         label = f"{template.get('name', 'inline')}.{starvation.fan_out}"

@@ -1,6 +1,8 @@
 """Carry what a loop reads into the template that it moves to."""
 
 import re
+from collections.abc import Callable
+from functools import cache
 
 from bide_argo._manifest import Data, LeftAlone, named, unique
 from bide_argo._references import (
@@ -21,9 +23,9 @@ _ALLOWS_ABSENCE = re.compile(r"\?\?|\?\.|\bnil\b")
 class Forwarding:
     """The inputs of a wrapper, and the arguments that fill them."""
 
-    def __init__(self, parent: Data, call: Data, earlier: set[str]) -> None:
+    def __init__(self, parent: Data, call: Data, earlier: Callable[[], set[str]]) -> None:
         self._name = call["name"]
-        self._earlier = earlier
+        self._earlier = cache(earlier)
         self._inputs = set(named(parent, "inputs", "parameters"))
         self._taken = self._inputs | set(named(call, "inline", "inputs", "parameters"))
         self._parameters: dict[str, str] = {}
@@ -128,7 +130,9 @@ class Forwarding:
 
     def _check_order(self, outer: list[Reference]) -> None:
         for each in outer:
-            if each.path[0] in ("steps", "tasks") and not self._earlier.issuperset(each.path[1:2]):
+            if each.path[0] in ("steps", "tasks") and not self._earlier().issuperset(
+                each.path[1:2]
+            ):
                 raise LeftAlone(f"it reads {each.text}, and does not wait for that step")
 
 

@@ -100,4 +100,4 @@ class PodGraphs:
                 nodes.append(Node(name=f"{name} (hook)", after=after[name], charge=Charge.PER_POD))
         key = str(id(template))
         self.sources[key] = manifest, template
-        return Graph(nodes, key, template.get("parallelism") or self._assumed_limit)
+        return Graph(nodes, key, max(template.get("parallelism") or 0, 0) or self._assumed_limit)

@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from bide.errors import BideError
@@ -64,7 +65,8 @@ class Manifest:
 
     data: Data
     origin: str = ""
-    notes: list[Note] = field(default_factory=list)
+    notes: dict[Note, None] = field(default_factory=dict)
+    """In order, and each once."""
 
     @property
     def kind(self) -> str:
@@ -90,14 +92,12 @@ class Manifest:
         """Whether workflows that we cannot see may call its templates."""
         return self.kind.endswith("Template")
 
-    @property
+    @cached_property
     def refuses(self) -> bool:
         return refuses(self.data) or refuses({"metadata": self.spec.get("podMetadata")})
 
     def note(self, template: str, topic: Topic, text: str) -> None:
-        note = Note(f"{self.kind} {self.name}".rstrip(), str(template), topic, text)
-        if note not in self.notes:
-            self.notes.append(note)
+        self.notes[Note(f"{self.kind} {self.name}".rstrip(), str(template), topic, text)] = None
 
     def free_name(self, wanted: str) -> str:
         """A name for one more template."""
@@ -206,6 +206,8 @@ def switch(data: Data, key: str) -> bool | None:
 
 
 def refuses(data: Data) -> bool:
+    if "metadata" not in data and "annotations" not in data:
+        return False
     return switch(data, IGNORE_ANNOTATION) is True or switch(data, HARDEN_ANNOTATION) is False
 
 

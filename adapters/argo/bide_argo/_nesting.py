@@ -5,7 +5,7 @@ and no outputs when it fails, so nesting is only for a template whose callers we
 which use none of those.
 """
 
-from bide_argo._catalog import Use
+from bide_argo._catalog import Catalog, Use
 from bide_argo._manifest import (
     Data,
     LeftAlone,
@@ -35,9 +35,9 @@ _TIED_TO_THE_NODE = (
 _NODE_NAMES = (("steps", "name"), ("tasks", "name"), ("node", "name"))
 
 
-def nest(manifest: Manifest, template: Data, uses: list[Use]) -> str | None:
+def nest(manifest: Manifest, template: Data, catalog: Catalog) -> str | None:
     """Move the template's strategy to a new wrapper, and name it. None if that would show."""
-    if not _keeps_meaning(manifest, template, uses):
+    if not _keeps_meaning(manifest, template, catalog):
         return None
     try:
         name = manifest.free_name(f"{template['name']}-retries")
@@ -62,7 +62,8 @@ def nest(manifest: Manifest, template: Data, uses: list[Use]) -> str | None:
         wrapper["inputs"] = {key: value for key, value in inputs.items() if value}
         task["arguments"] = {key: value for key, value in arguments.items() if value}
     wrapper["dag"] = {"tasks": [task]}
-    _redirect(manifest, template["name"], name)
+    for use in catalog.uses(template):
+        use.call["template"] = name
     manifest.add_template(wrapper, after=template)
     return name
 
@@ -72,6 +73,7 @@ def unnest(manifest: Manifest) -> None:
 
     A wrapper to which the user has added anything is theirs, and stays.
     """
+    names = {}
     for wrapper in [each for each in manifest.templates if record(each).get("role") == _ROLE]:
         tasks = calls(wrapper)
         if len(tasks) != 1 or tasks[0].keys() - {"name", "template", "arguments"}:
@@ -86,7 +88,9 @@ def unnest(manifest: Manifest) -> None:
             if key == "retryStrategy":
                 put(inner, key, value, after="name")
         manifest.templates[:] = [each for each in manifest.templates if each is not wrapper]
-        _redirect(manifest, wrapper["name"], inner["name"])
+        names[wrapper["name"]] = inner["name"]
+    if names:
+        _redirect(manifest, names)
 
 
 def _is_as_written(template: Data) -> bool:
@@ -97,19 +101,23 @@ def _is_as_written(template: Data) -> bool:
     return was.own is None and not was.tuning
 
 
-def _redirect(manifest: Manifest, old: str, new: str) -> None:
-    if manifest.spec.get("entrypoint") == old:
-        manifest.spec["entrypoint"] = new
+def _redirect(manifest: Manifest, names: dict[str, str]) -> None:
+    """Rename templates wherever they are called, as the user may have added calls since."""
+    holders = [manifest.spec]
     pending = list(manifest.templates)
     while pending:
         for call in calls(pending.pop()):
-            if call.get("template") == old:
-                call["template"] = new
+            holders.append(call)
             if is_composite(section(call, "inline")):
                 pending.append(call["inline"])
+    holders += [hook for each in holders for hook in section(each, "hooks").values() if hook]
+    for holder in holders:
+        for key in ("template", "entrypoint", "onExit"):
+            if str(holder.get(key)) in names:
+                holder[key] = names[holder[key]]
 
 
-def _keeps_meaning(manifest: Manifest, template: Data, uses: list[Use]) -> bool:
+def _keeps_meaning(manifest: Manifest, template: Data, catalog: Catalog) -> bool:
     strategy = template.get("retryStrategy")
     if manifest.is_library or strategy is None or any(map(template.get, _TIED_TO_THE_NODE)):
         return False
@@ -126,20 +134,21 @@ def _keeps_meaning(manifest: Manifest, template: Data, uses: list[Use]) -> bool:
         return False
     if any(each.path[:2] in _NODE_NAMES for each in references(template)):
         return False
-    if any("{{" in str(call.get("template")) for t in manifest.templates for call in calls(t)):
+    if manifest in catalog.chooses_at_run_time:
         return False
-    return all(_sees_only_the_phase(use) for use in uses)
+    return all(_sees_only_the_phase(use, catalog) for use in catalog.uses(template))
 
 
-def _sees_only_the_phase(use: Use) -> bool:
+def _sees_only_the_phase(use: Use, catalog: Catalog) -> bool:
     if use.in_handler or use.call.get("inline") or use.root.get("templateDefaults"):
         return False
     if not use.parent:  # a workflow's message is its entrypoint's, and a DAG has none
         return False
     if refuses(use.parent) or any(e.path[:2] in _NODE_NAMES for e in references(use.call)):
         return False
+    readers = [use.call, *catalog.readers(use.parent, use.call["name"]), use.parent.get("outputs")]
     return all(
         each.path[2:] == ("status",)
-        for each in references([use.parent, use.root.get("volumes")])
+        for each in references([readers, use.root.get("volumes")])
         if each.path[0] in ("steps", "tasks") and each.path[1:2] in ((), (use.call["name"],))
     )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 TAG = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
@@ -52,20 +53,25 @@ def in_tag(tag: str) -> list[Reference]:
     return [Reference(tuple(part.split(".")), part, False) for part in tag.split("{{")]
 
 
-def references(value: Any, key: str = "") -> Iterator[Reference]:
+def references(value: Any) -> Iterator[Reference]:
     """Every reference in a value, at any depth."""
-    if isinstance(value, dict):
-        for name, each in value.items():
-            yield from references(each, name)
-    elif isinstance(value, list):
-        for each in value:
-            yield from references(each)
-    elif isinstance(value, str):
-        if "{{" in value:
-            for tag in TAG.findall(value):
-                yield from in_tag(tag)
-        if key in _BARE:
-            yield from in_expression(TAG.sub("nil", value))
+    pending = [value]
+    for each in pending:
+        if isinstance(each, str):
+            if "{{" in each:
+                yield from _in_text(each)
+        elif isinstance(each, dict):
+            pending.extend(each.values())
+            for key in _BARE:
+                if isinstance(each.get(key), str):
+                    yield from in_expression(TAG.sub("nil", each[key]))
+        elif isinstance(each, list):
+            pending.extend(each)
+
+
+@lru_cache(maxsize=1024)
+def _in_text(text: str) -> tuple[Reference, ...]:
+    return tuple(reference for tag in TAG.findall(text) for reference in in_tag(tag))
 
 
 def replace_in_expression(expression: str, replace: Callable[[Reference], str | None]) -> str:

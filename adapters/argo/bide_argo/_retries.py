@@ -36,7 +36,7 @@ def harden_retries(manifest: Manifest, catalog: Catalog, policy: Policy) -> None
             else:
                 template.pop("retryStrategy", None)
             if not manifest.refuses:
-                _harden(manifest, catalog.uses(template), label, template, was, policy)
+                _harden(manifest, catalog, label, template, was, policy)
                 overrides |= was.own is None and "retryStrategy" in template
         except LeftAlone as reason:
             manifest.note(label, Topic.LEFT_ALONE, str(reason))
@@ -51,7 +51,7 @@ def harden_retries(manifest: Manifest, catalog: Catalog, policy: Policy) -> None
 
 def _mind_job(manifest: Manifest, label: str, template: Data) -> None:
     """This runs nothing twice, so it holds for a handler or an opt-out too."""
-    if manifest.refuses or refuses(template) or not waits_for_a_job(section(template, "resource")):
+    if not waits_for_a_job(section(template, "resource")) or manifest.refuses or refuses(template):
         return
     # Argo validates an inline template in its parent's scope, where {{pod.name}} is unknown.
     if label == template.get("name") and trace_job(template):
@@ -72,8 +72,9 @@ def _pod_templates(manifest: Manifest) -> Iterator[tuple[str, Data]]:
 
 
 def _harden(
-    manifest: Manifest, uses: list[Use], label: str, template: Data, was: Original, policy: Policy
+    manifest: Manifest, catalog: Catalog, label: str, template: Data, was: Original, policy: Policy
 ) -> None:
+    uses = catalog.uses(template)
     if refuses(template) or any(use.call.get("inline") and refuses(use.parent) for use in uses):
         raise LeftAlone("it refuses hardening")
     users = _in_force(was.own, uses)
@@ -88,7 +89,7 @@ def _harden(
         return
     if users is None:
         strategy, yours = added, ""
-    elif wrapper := _nesting.nest(manifest, template, uses):
+    elif wrapper := _nesting.nest(manifest, template, catalog):
         strategy, yours = added, f"; your own retries are counted apart, in template {wrapper}"
     else:
         strategy = widen(was, users, policy, quota=quota) or added

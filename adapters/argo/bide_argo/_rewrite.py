@@ -76,6 +76,12 @@ def _add_policy(manifest: Manifest, policy: Policy) -> None:
         # There is nothing to say, and under `templateReferencing` Argo rejects podMetadata here.
         unannotate(spec, "podMetadata", POLICY_ANNOTATION)
     elif spec:
+        if spec.get("workflowTemplateRef"):
+            text = (
+                "a policy in its template wins over this one, and a controller with "
+                "templateReferencing rejects the podMetadata that carries it"
+            )
+            manifest.note("", Topic.UNRESOLVED, text)
         after = "entrypoint" if "entrypoint" in spec else _before(spec, "templates")
         annotate(spec, "podMetadata", POLICY_ANNOTATION, policy.to_json(), after=after)
 

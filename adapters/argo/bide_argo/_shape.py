@@ -6,7 +6,7 @@ from bide_argo._manifest import Data, HardenError
 
 _METADATA: Data = {"annotations": {}, "labels": {}}
 _VALUES = {"parameters": [{"valueFrom": {}}], "artifacts": [{}]}
-_STRATEGY = {"backoff": {}, "expression": str, "retryPolicy": str}
+_STRATEGY = {"backoff": {}, "retryPolicy": str}
 _HOOK = {"template": str, "templateRef": {}}
 _TEMPLATE: Data = {
     "metadata": _METADATA,

@@ -11,6 +11,7 @@ wrote in `_FIELDS`, so a field that has been edited since is known to be the use
 import re
 import zlib
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
 from bide.verdicts.policy import Policy
@@ -49,7 +50,7 @@ class Original:
 
 def opts_out(strategy: Data) -> bool:
     limit = str(strategy.get("limit")).strip()
-    never = str(strategy.get("expression")).strip(" \t\n()") == "false"
+    never = str(strategy.get("expression")).strip(" \t\n()").lower() == "false"
     return never or bool(re.fullmatch(r"0+|-\d+", limit))
 
 
@@ -153,7 +154,7 @@ def _users_clause(users: Data) -> tuple[str, str | None]:
         if not str(limit).isdecimal() and not sole_tag(limit):
             raise LeftAlone(f"its retry limit {limit} is neither a number nor one parameter")
         terms.append(f"asInt(retries) < {allowed}")
-    if expression := users.get("expression"):
+    if expression := str(users.get("expression") or ""):
         terms.append(f"({expression}\n)" if re.search(r"//|\n", expression) else f"({expression})")
     if not terms:
         raise LeftAlone("it already retries every fault, with no limit")
@@ -197,10 +198,15 @@ def _seconds(value: object) -> float:
 
 def _checksum(value: object) -> str:
     """The same for a value however it is quoted, folded or ordered."""
-    return f"{zlib.crc32(_spelt(value).encode()) & 0xFFFF:04x}"
+    return _crc(_spelt(value))
+
+
+@lru_cache(maxsize=256)
+def _crc(text: str) -> str:
+    return f"{zlib.crc32(' '.join(text.split()).encode()) & 0xFFFF:04x}"
 
 
 def _spelt(value: object) -> str:
     if isinstance(value, dict):
         return ",".join(f"{key}({_spelt(value[key])})" for key in sorted(value))
-    return " ".join(str(value).split())
+    return str(value)

@@ -9,10 +9,10 @@ Every check comes before the first change, so a loop is either moved or untouche
 
 import copy
 import re
-from collections.abc import Callable
 
+from bide_argo._catalog import Catalog
 from bide_argo._forwarding import Forwarding
-from bide_argo._graph import count_items, dependencies, earlier_than
+from bide_argo._graph import count_items, earlier_than
 from bide_argo._manifest import (
     Data,
     LeftAlone,
@@ -44,21 +44,24 @@ _RUNS_AFTER_FAILURE = re.compile(r"\.(Failed|Errored|Omitted)\b|!|\|\|")
 class Loop:
     """A looped step or task, with all that surrounds it."""
 
-    def __init__(
-        self, parent: Data, call: Data, roots: list[Data], resolve: Callable[[Data], Data | None]
-    ) -> None:
-        self.parent, self.call, self.roots, self.resolve = parent, call, roots, resolve
+    def __init__(self, manifest: Manifest, parent: Data, call: Data, catalog: Catalog) -> None:
+        self.manifest, self.parent, self.call, self.catalog = manifest, parent, call, catalog
         self.name: str = call["name"]
         self.scope = "steps" if parent.get("steps") else "tasks"
-        self.callee = resolve(call)
+        self.callee = self.resolve(call)
+        self.readers = [*catalog.readers(parent, self.name), section(parent, "outputs")]
         self.others = [each for each in calls(parent) if each is not call]
         self.per_item_when = any(each.path[0] == "item" for each in references(call.get("when")))
 
-    def move_out(self, manifest: Manifest) -> Data:
-        """Replace the loop with a call to a new template, and return that."""
+    def resolve(self, call: Data) -> Data | None:
+        found = self.catalog.resolve(self.manifest, call)
+        return found[1] if found else None
+
+    def move_out(self) -> None:
+        """Replace the loop with a call to a new template."""
         self._check_surroundings()
         self._check_arguments()
-        name = manifest.free_name(f"{self.parent['name']}-{self.name}-fan-out")
+        name = self.manifest.free_name(f"{self.parent['name']}-{self.name}-fan-out")
         outputs, renamed, falls_back = self._exports()
         outer: Data = {key: value for key, value in self.call.items() if key == "name"}
         outer["template"] = name
@@ -82,7 +85,9 @@ class Loop:
         outer |= {key: value for key, value in inner.items() if key in stays}
         inner = {"name": self.name} | {k: v for k, v in inner.items() if k not in stays}
 
-        forwarding = Forwarding(self.parent, self.call, earlier_than(self.parent, self.name))
+        forwarding = Forwarding(
+            self.parent, self.call, lambda: earlier_than(self.parent, self.name)
+        )
         forwarding.move(inner)
         wrapper: Data = {"name": name}
         set_record(wrapper, role=ROLE)
@@ -95,9 +100,8 @@ class Loop:
 
         self.call.clear()
         self.call.update(outer)
-        rename(self.parent, renamed)
-        manifest.add_template(wrapper, after=self.parent)
-        return wrapper
+        rename(self.readers, renamed)
+        self.manifest.add_template(wrapper, after=self.parent)
 
     def _check_surroundings(self) -> None:
         if self.parent.get("failFast"):
@@ -112,7 +116,8 @@ class Loop:
         inline = section(self.call, "inline")
         if is_composite(inline) or any("{{=" in text for text in strings(inline)):
             raise LeftAlone("its inline template has a scope of its own")
-        for root in self.roots:
+        uses = self.catalog.uses(self.parent)
+        for root in (self.catalog.root(self.manifest), *(use.root for use in uses)):
             for key in filter(section(root, "templateDefaults").get, _NOT_FOR_A_WRAPPER):
                 raise LeftAlone(f"a wrapper would inherit {key} from templateDefaults")
             if any(map(self._is_about_it, references(root.get("volumes")))):
@@ -206,8 +211,8 @@ class Loop:
         if self.call.get("continueOn") and self._status_is_read():
             raise LeftAlone("others read both its status and its outputs after a failure")
         for each in self.others:
-            waits = self.name in earlier_than(self.parent, each["name"])
-            if waits and _RUNS_AFTER_FAILURE.search(str(each.get("depends"))):
+            tolerant = _RUNS_AFTER_FAILURE.search(str(each.get("depends")))
+            if tolerant and self.name in earlier_than(self.parent, each["name"]):
                 raise LeftAlone(
                     f"{each['name']} can run after it fails, and a failed wrapper has no outputs"
                 )
@@ -222,7 +227,7 @@ class Loop:
             source = section(output, "valueFrom")
             if reads(source) and (source.get("default") is not None or "??" in str(source)):
                 return True
-        for call in self.others:
+        for call in self.readers:
             if any("??" in text and reads(text) for text in strings(call)):
                 return True
             for name, argument in named(call, "arguments", "parameters").items():
@@ -260,15 +265,13 @@ class Loop:
 
     def _results_tested(self) -> set[str]:
         pattern = re.compile(rf"(?<![-\w]){re.escape(self.name)}\.(\w+)")
-        dependents = (each for each in self.others if self.name in dependencies(each))
-        return {found for each in dependents for found in pattern.findall(str(each.get("depends")))}
+        return set(pattern.findall(" ".join(str(each.get("depends")) for each in self.others)))
 
     def _status_is_read(self) -> bool:
         return any(each.path[2:] == ("status",) for each in self._references_to_it())
 
     def _references_to_it(self) -> list[Reference]:
-        rest = {key: value for key, value in self.parent.items() if key not in ("steps", "dag")}
-        return list(filter(self._is_about_it, references([self.others, rest])))
+        return list(filter(self._is_about_it, references(self.readers)))
 
     def _is_about_it(self, reference: Reference) -> bool:
         return reference.path[0] == self.scope and reference.path[1:2] in ((), (self.name,))

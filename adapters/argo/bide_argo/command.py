@@ -67,6 +67,8 @@ def run(args: argparse.Namespace) -> int:
 
     if not args.quiet:
         _print_notes([file for file, _ in results])
+    if not errors and not any(file.manifests for file in files):
+        _say("no Argo workflows were found")
     if args.diff:
         _write("".join(_diff(file, text) for file, text in changed))
     if args.check:
@@ -129,8 +131,6 @@ def _print_notes(files: list[File]) -> None:
         for manifest in file.manifests:
             for note in manifest.notes:
                 _say(f"{file.name}: {note}")
-    if not any(file.manifests for file in files):
-        _say("no Argo workflows were found")
 
 
 def _diff(file: File, text: str) -> str:

@@ -150,12 +150,16 @@ class _Books:
                 continue
             beside = [i for i, cost in enumerate(costs) if cost and not order[index] >> i & 1]
             siblings = (*(graph.nodes[i].name for i in beside), *outside)
-            rivals = pressure + self.demand(graph, beside)
+            # Past the budget, how far past it makes no difference.
+            settled = costs[index] > self.budget and not isinstance(node.body, Graph)
+            rivals = self.budget if settled else pressure
+            if rivals < self.budget:
+                rivals += self.demand(graph, beside)
             if _width(node) > 1 and siblings and costs[index] + rivals > self.budget:
                 self.starving[graph, node.name] = Starvation(graph.name, node.name, siblings)
             if node.charge is Charge.PER_POD and isinstance(node.body, Graph):
                 others = _times(_width(node) - 1, self._body_pods(node))
-                self.find_starving(node.body, siblings, rivals + others)
+                self.find_starving(node.body, siblings, min(rivals + others, self.budget))
 
     def _body_pods(self, node: Node) -> float:
         if not isinstance(node.body, Graph):
@@ -183,7 +187,8 @@ class _Books:
         total = 0.0
         for index in sorted(loads, key=loads.__getitem__, reverse=True):
             weight, count = loads[index]
-            fitting = (n for n, (members, _) in enumerate(chains) if not members & ~order[index])
+            beside = ~order[index]
+            fitting = (n for n, (members, _) in enumerate(chains) if not members & beside)
             if (number := next(fitting, len(chains))) == len(chains):
                 chains.append((0, 0))
             members, width = chains[number]

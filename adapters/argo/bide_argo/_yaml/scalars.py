@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 
 _WORDS: dict[str, object] = {
     **dict.fromkeys(("y", "Y", "yes", "Yes", "YES", "on", "On", "ON"), True),
@@ -27,7 +28,8 @@ def resolve(text: str) -> object:
     return text
 
 
-def spell(value: object, style: str = "", *, as_json: bool = False) -> str:
+@lru_cache(maxsize=256, typed=True)
+def spell(value: str | float | None, style: str = "", *, as_json: bool = False) -> str:
     """A scalar on one line, in the given quotes where they can hold it."""
     if not isinstance(value, str):
         return json.dumps(value)

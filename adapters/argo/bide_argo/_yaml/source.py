@@ -97,8 +97,7 @@ class Source:
         node = Node(event.start_mark.index, event.end_mark.index, None)
         if type(event) is yaml.ScalarEvent:
             node.style = event.style or ""
-            is_plain = event.implicit[0] or event.tag not in (None, "!", "tag:yaml.org,2002:str")
-            node.value = resolve(event.value) if is_plain else event.value
+            node.value = _scalar(event)
         elif type(event) is yaml.AliasEvent:
             return self._alias(node, event)
         elif depth > _DEEPEST:
@@ -147,6 +146,45 @@ class Source:
             if child.linked:
                 node.linked = True
         node.end = event.end_mark.index if node.flow else node.entries[-1].node.end
+
+
+def read_back(text: str) -> list[Any]:
+    """What `Source(text).documents()` would equal, at half the cost, for text that bide wrote."""
+    next_event = _Loader(text).get_event
+    anchors: dict[str, Any] = {}
+
+    def value(event: Any) -> Any:
+        kind = type(event)
+        result: Any
+        if kind is yaml.ScalarEvent:
+            result = _scalar(event)
+        elif kind is yaml.AliasEvent:
+            return anchors[event.anchor]
+        elif kind is yaml.SequenceStartEvent:
+            result = []
+            while type(item := next_event()) is not yaml.SequenceEndEvent:
+                result.append(value(item))
+        else:
+            result = {}
+            while type(key := next_event()) is not yaml.MappingEndEvent:
+                name = key.value if type(key) is yaml.ScalarEvent else str(value(key))
+                result[name] = value(next_event())
+                if name == MERGE:
+                    result.update(merged_in(result.pop(MERGE)))
+        if event.anchor:
+            anchors[event.anchor] = result
+        return result
+
+    try:
+        starts = (each for each in iter(next_event, None) if type(each) is yaml.DocumentStartEvent)
+        return [value(next_event()) for _ in starts]
+    except (yaml.YAMLError, KeyError) as error:
+        raise YamlError(0, str(error)) from None
+
+
+def _scalar(event: Any) -> object:
+    is_plain = event.implicit[0] or event.tag not in (None, "!", "tag:yaml.org,2002:str")
+    return resolve(event.value) if is_plain else event.value
 
 
 def merged_in(value: Any, line: int = 0) -> dict[str, Any]:

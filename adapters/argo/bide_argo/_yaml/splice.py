@@ -15,7 +15,7 @@ from typing import Any
 
 from bide_argo._yaml.layout import Layout, flow, is_block
 from bide_argo._yaml.scalars import spell
-from bide_argo._yaml.source import MERGE, Entry, Key, Node, Source, YamlError, merged_in
+from bide_argo._yaml.source import MERGE, Entry, Key, Node, Source, YamlError, merged_in, read_back
 
 _GONE = object()
 _PROPERTIES = re.compile(r"(?:&\S+\s+)?")
@@ -38,7 +38,7 @@ def splice(source: Source, documents: list[Any]) -> str:
         return source.text
     result = "".join([*pieces, source.text[done:]])
     try:
-        if [root.value for root in Source(result).roots] == documents:
+        if read_back(result) == documents:
             return result
     except YamlError:
         pass
