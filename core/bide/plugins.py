@@ -62,6 +62,14 @@ class Hooks:
         """Add subcommands: name -> (a module with `configure` and `run`, one line of help)."""
 
     @_hookspec
+    def bide_check_options(self, parser: argparse.ArgumentParser) -> None:
+        """Add flags to `bide check`. They are also the keywords of `bide.check.check`."""
+
+    @_hookspec
+    def bide_check_reader(self, args: argparse.Namespace) -> Any:
+        """Give a `bide.check.plan.Reader` of your engine's workflows, for one check."""
+
+    @_hookspec
     def bide_serve_options(self, parser: argparse.ArgumentParser) -> None:
         """Add flags to `bide serve`."""
 

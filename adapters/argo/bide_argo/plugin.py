@@ -1,5 +1,7 @@
 """Argo's answers to bide's hooks. Every `bide` command loads this, so it imports little."""
 
+import argparse
+
 from bide.plugins import hookimpl
 from bide.verdicts.decision import Verdict
 from bide.verdicts.mark import Mark
@@ -28,6 +30,27 @@ def bide_replace(
     pod: Pod, task: Task, verdict: Verdict, since: float, now: float
 ) -> Replacement | None:
     return pods.replace(pod, verdict, since, now) if task.engine == pods.ENGINE else None
+
+
+@hookimpl
+def bide_check_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("Argo")
+    group.add_argument("--argo-config", metavar="FILE", help="the workflow controller's ConfigMap")
+    group.add_argument(
+        "-p",
+        "--parameter",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="a workflow parameter, as for `argo submit`",
+    )
+
+
+@hookimpl
+def bide_check_reader(args: argparse.Namespace) -> object:
+    from bide_argo.check import ArgoReader
+
+    return ArgoReader(args)
 
 
 @hookimpl

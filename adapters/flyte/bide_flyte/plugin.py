@@ -38,6 +38,27 @@ def bide_earlier_pods(task: Task, manifest: Mapping[str, Any]) -> int | None:
 
 
 @hookimpl
+def bide_check_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("Flyte")
+    group.add_argument(
+        "--flyte-config",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="the backend's configuration, or its ConfigMaps; the last wins",
+    )
+    group.add_argument("--flyte-version", metavar="X.Y.Z", help="default: 1.16.7 or later")
+    group.add_argument("--max-parallelism", metavar="N", type=int, help="as for `pyflyte run`")
+
+
+@hookimpl
+def bide_check_reader(args: argparse.Namespace) -> object:
+    from bide_flyte.check import FlyteReader
+
+    return FlyteReader(args)
+
+
+@hookimpl
 def bide_serve_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--flyte-config",

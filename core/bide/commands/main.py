@@ -12,6 +12,7 @@ from bide.errors import BideError
 from bide.plugins import installed_plugins
 
 _COMMANDS = {
+    "check": ("bide.commands.check", "before a run, find what can never start or will starve"),
     "demo": ("bide.commands.demo", "watch bide at work, on a private cluster"),
     "explain": ("bide.commands.explain", "give the verdict on a pod or an API error"),
     "sandbox": ("bide.commands.sandbox", "run a command against a private cluster"),

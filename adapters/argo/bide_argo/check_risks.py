@@ -1,0 +1,175 @@
+"""Which loops starve their siblings, and which steps an eviction would kill.
+
+Each fix is known to work, because it is first tried: the workflows are hardened in a copy. What
+hardening leaves alone, it has told the author about. That is a note, and so a hardened workflow
+has no findings here.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bide.check.budgets import starving
+from bide.check.plan import Budget, Plan, Step
+from bide.check.report import EVICTION, INVALID, Place
+from bide.verdicts.parallelism import Graph, account
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError
+from bide_argo._catalog import Catalog
+from bide_argo._graph import PodGraphs, children, count_items
+from bide_argo._manifest import Data, Manifest, Topic, calls, fresh, is_composite, record, section
+from bide_argo._rewrite import rewrite
+from bide_argo._strategy import opts_out, retry_policy
+from bide_argo._wrapper import ROLE
+from bide_argo.check_walk import Run, StepOf, Walk
+
+_HARDEN = "Run `bide harden` on it, or pass it through `bide_argo.harden`"
+_BY_HAND = "Move the loop into a template with a parallelism of its own, below the workflow's."
+_STILL_STARVES = "; this loop can still starve"
+_GAPS = {
+    "OnFailure": "retryPolicy OnFailure does not cover a pod that is deleted",
+    "OnError": "retryPolicy OnError does not cover a pod that its node evicts",
+    "OnTransientError": "retryPolicy OnTransientError does not cover it",
+}
+
+
+class Risks:
+    def __init__(self, catalog: Catalog, defaults: Data, step: StepOf) -> None:
+        self._catalog, self._defaults, self._step = catalog, defaults, step
+        self._twins = {m: Manifest(fresh(m.data), m.origin) for m in catalog.manifests}
+        rewrite(list(self._twins.values()), Policy(), defaults)
+        self._hardened = Catalog(list(self._twins.values()), defaults)
+
+    def add(self, plan: Plan, whole: Step, walk: Walk, runs: list[Run]) -> None:
+        policy = _policy(plan, whole, walk.spec)
+        for run in runs:
+            if run.runs_a_pod:
+                self._add_eviction(plan, run, walk.spec, policy)
+        try:
+            budgets = list(_budgets(self._catalog, walk, runs, self._step))
+            for budget in budgets:
+                account(budget.graph, budget.limit)
+                starving(budget)
+        except ValueError as error:
+            plan.find(INVALID, whole, _in_words(str(error), runs), "Correct its steps or tasks.")
+            return
+        if any(map(starving, budgets)):
+            stuck = self._still_starving(walk.manifest)
+            holders = {run.label: run.holder for run in runs}
+            known = policy is not None or walk.manifest.refuses
+            budgets = [
+                replace(
+                    budget,
+                    steps={
+                        k: self._advised(s, stuck, holders, known) for k, s in budget.steps.items()
+                    },
+                )
+                for budget in budgets
+            ]
+        plan.budgets = budgets
+
+    def _still_starving(self, manifest: Manifest) -> set[str]:
+        def nowhere(holder: Manifest, data: Data, name: str, is_call: bool) -> Step:
+            return Step(name, Place(""))
+
+        walk = Walk(self._hardened, self._twins[manifest], self._defaults, nowhere)
+        budgets = _budgets(self._hardened, walk, walk.runs({}, None), nowhere)
+        return {
+            each.steps[key].name for each in budgets for key in starving(each) if key in each.steps
+        }
+
+    def _advised(
+        self, step: Step, stuck: set[str], holders: dict[str, Manifest], known: bool
+    ) -> Step:
+        if step.name not in stuck:
+            return replace(step, fix=f"{_HARDEN}, which makes the loop count as 1.")
+        holder = holders.get(step.name.rpartition(".")[0])
+        reason = holder and self._left_alone(holder, step.name, loop=True)
+        why = f"Hardening leaves it alone: {reason}. " if reason else ""
+        return replace(step, fix=why + _BY_HAND, accepted=known)
+
+    def _add_eviction(self, plan: Plan, run: Run, spec: Data, policy: Policy | None) -> None:
+        strategy = run.template.get("retryStrategy", spec.get("retryStrategy"))
+        expression = str((strategy or {}).get("expression") or "").strip()
+        is_resource = run.written.get("resource") is not None
+        if strategy is None:
+            gap = "it has no retryStrategy"
+        elif opts_out(strategy):
+            gap = "it opts out of retries"
+        elif retry_policy(strategy) != "Always":
+            gap = _GAPS.get(retry_policy(strategy), "its retryPolicy is not Always")
+        elif not expression or "pod deleted" in expression:
+            return
+        else:
+            if not is_resource and not expression.startswith("/* bide "):
+                plan.note(run.step, "its own retry expression decides if it survives an eviction")
+                return
+            gap = "its retry expression does not cover one"
+        message = f"an eviction would kill this step: {gap}"
+        if is_resource:
+            plan.note(run.step, f"{message}; a second attempt could create its object twice")
+        elif run.holder.refuses or (policy is not None and not policy.resubmits):
+            plan.note(run.step, f"{message}, as its workflow asks")
+        elif reason := self._left_alone(run.holder, run.label, loop=False):
+            plan.note(run.step, f"{message}; hardening leaves it alone: {reason}")
+        else:
+            fix = f'{_HARDEN}. If it must never run twice, give it a retryStrategy with limit "0".'
+            plan.find(EVICTION, run.step, message, fix)
+
+    def _left_alone(self, holder: Manifest, label: str, *, loop: bool) -> str | None:
+        for note in self._twins[holder].notes:
+            if (note.topic, note.template, _STILL_STARVES in note.text) == (
+                Topic.LEFT_ALONE,
+                label,
+                loop,
+            ):
+                return note.text.partition(_STILL_STARVES)[0]
+        return None
+
+
+def _policy(plan: Plan, whole: Step, spec: Data) -> Policy | None:
+    """The policy that hardening wrote, if it has been there."""
+    if (text := section(spec, "podMetadata", "annotations").get(POLICY_ANNOTATION)) is None:
+        return None
+    try:
+        return Policy() if "{{" in str(text) else Policy.from_json(str(text))
+    except PolicyError as error:
+        message = f"its {POLICY_ANNOTATION} annotation cannot be read: {error}"
+        plan.find(INVALID, whole, message, f"{_HARDEN}, which writes it afresh.")
+        return None
+
+
+def _budgets(catalog: Catalog, walk: Walk, runs: list[Run], step_of: StepOf) -> Iterator[Budget]:
+    """The workflow's limit, once for each template that it starts, and each template's own."""
+    composites = {id(run.written): run for run in reversed(runs) if is_composite(run.written)}
+
+    def steps(graph: str, run: Run) -> dict[tuple[str, str], Step]:
+        return {
+            (graph, call["name"]): replace(
+                step_of(run.holder, call, f"{run.label}.{call['name']}", True),
+                items=count_items(call),
+            )
+            for call in calls(run.written)
+        }
+
+    graphs = PodGraphs(catalog)
+    roots = [graphs.of(run.holder, run.written) for run in runs if not run.parent]
+    everywhere = {
+        key: step
+        for name, (_, template) in graphs.sources.items()
+        if id(template) in composites
+        for key, step in steps(name, composites[id(template)]).items()
+    }
+    for root in dict.fromkeys(roots):
+        if isinstance(root, Graph):
+            yield Budget("spec.parallelism", walk.spec.get("parallelism") or None, root, everywhere)
+    for run in reversed(composites.values()):
+        limit = run.written.get("parallelism")
+        if limit and record(run.written).get("role") != ROLE:
+            graph = children(run.written)
+            yield Budget(f"the parallelism of {run.label}", limit, graph, steps(graph.name, run))
+
+
+def _in_words(error: str, runs: list[Run]) -> str:
+    for run in runs:
+        for name in (str(id(run.written)), run.label):
+            error = error.replace(f"graph {name!r}", f"template {run.label}")
+    return error

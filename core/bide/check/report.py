@@ -1,0 +1,110 @@
+"""What a check gives back. The JSON form has these very fields, and within a version only gains."""
+
+import msgspec
+from msgspec import Struct
+
+from bide.verdicts import causes
+
+STARVES = "starves"
+EVICTION = "eviction"
+INVALID = "invalid"
+BACKEND = "backend"
+CODES = (
+    STARVES,
+    EVICTION,
+    INVALID,
+    BACKEND,
+    causes.QUOTA_NEVER_FITS.name,
+    causes.SPEC_REFUSED.name,
+    causes.POLICY_REFUSED.name,
+    causes.REFERENCE_MISSING.name,
+    causes.CONFIG_MISSING.name,
+    causes.CLAIM_MISSING.name,
+)
+
+
+class Place(Struct, frozen=True, order=True):
+    file: str
+    line: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Finding(Struct, frozen=True):
+    """Something that will go wrong, and how to mend it."""
+
+    code: str
+    place: Place
+    step: str
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.code}: {self.step}: {self.message}. {self.fix}"
+
+
+class Note(Struct, frozen=True):
+    """What could not be checked, or is a risk that the author has chosen. It fails no check."""
+
+    place: Place
+    step: str
+    message: str
+
+
+class Cost(Struct, frozen=True):
+    """What a node takes of a limit. None is a number that only the run will tell."""
+
+    step: str
+    place: Place
+    slots: int | None
+    items: int | None
+    starves: tuple[str, ...]
+
+
+class Parallelism(Struct, frozen=True):
+    """One limit on parallelism, which is None if it is not set, and the nodes that share it."""
+
+    setting: str
+    limit: int | None
+    nodes: tuple[Cost, ...]
+
+
+class Fit(Struct, frozen=True):
+    """How many items of a map the quotas hold: when empty, and now. None if none bounds them."""
+
+    step: str
+    place: Place
+    items: int | None
+    at_once: int | None
+    now: int | None
+    quota: str | None
+    resource: str | None
+
+
+class Workflow(Struct):
+    name: str
+    engine: str
+    place: Place
+    # Where the pods were tried. None for an offline check.
+    namespace: str | None = None
+    findings: list[Finding] = []
+    notes: list[Note] = []
+    parallelism: list[Parallelism] = []
+    fits: list[Fit] = []
+
+
+class Report(Struct):
+    version: int = 1
+    workflows: list[Workflow] = []
+    # Inputs that could not be read, and a cluster that could not be asked.
+    errors: list[str] = []
+
+    @property
+    def findings(self) -> list[Finding]:
+        """In the order of their places. What several workflows share is listed once."""
+        found = dict.fromkeys(each for workflow in self.workflows for each in workflow.findings)
+        return sorted(found, key=lambda each: each.place)
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self)).decode()
