@@ -58,6 +58,10 @@ class Hooks:
         """
 
     @_hookspec
+    def bide_run_reader(self) -> Any:
+        """Give the `bide.why.terms.RunReader` with which `bide why` reads your engine's runs."""
+
+    @_hookspec
     def bide_commands(self) -> Mapping[str, tuple[str, str]] | None:
         """Add subcommands: name -> (a module with `configure` and `run`, one line of help)."""
 

@@ -21,6 +21,13 @@ def bide_claimant(pod: Pod) -> str | None:
 
 
 @hookimpl
+def bide_run_reader() -> object:
+    from bide_argo.why import READER
+
+    return READER
+
+
+@hookimpl
 def bide_end(pod: Pod, task: Task, mark: Mark) -> Step | None:
     return pods.end(pod, mark.verdict.message) if task.engine == pods.ENGINE else None
 

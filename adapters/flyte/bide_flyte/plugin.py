@@ -28,6 +28,13 @@ def bide_claimant(pod: Pod) -> str | None:
 
 
 @hookimpl
+def bide_run_reader() -> object:
+    from bide_flyte.why import READER
+
+    return READER
+
+
+@hookimpl
 def bide_end(pod: Pod, task: Task, mark: Mark) -> Step | None:
     return pods.end(pod, mark) if task.engine == pods.ENGINE else None
 

@@ -17,6 +17,7 @@ _COMMANDS = {
     "explain": ("bide.commands.explain", "give the verdict on a pod or an API error"),
     "sandbox": ("bide.commands.sandbox", "run a command against a private cluster"),
     "serve": ("bide.commands.serve", "watch namespaces, and act on the verdicts"),
+    "why": ("bide.commands.why", "show what a run or a namespace waits on, and until when"),
 }
 
 

@@ -1,0 +1,88 @@
+"""The report as JSON and YAML. Within a version, fields are only ever added."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from bide.why.report import Group, Report
+from bide.why.runs import RunStory
+from bide.why.tasks import Standing, TaskStory
+
+FORMAT_VERSION = 1
+
+
+def document(report: Report) -> dict[str, Any]:
+    return {
+        "version": FORMAT_VERSION,
+        "time": timestamp(report.now),
+        "namespace": report.namespace,
+        "served": report.served,
+        "totals": {
+            "tasks": len(report.tasks),
+            **{state.value: number for state, number in report.counts.items()},
+            "seconds_waited": round(sum(report.waited.values())),
+            "seconds_waited_by_cause": {k: round(v) for k, v in report.waited.items()},
+            "seconds_run": round(report.worked),
+            "retries_saved": report.saved,
+        },
+        "groups": [_group(group) for group in report.groups],
+        "runs": [_run(run) for run in report.runs],
+        "notes": list(report.notes),
+    }
+
+
+@lru_cache(4096)
+def timestamp(moment: float | None) -> str | None:
+    if moment is None:
+        return None
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _standing(standing: Standing) -> dict[str, Any]:
+    return {
+        "state": standing.state.value,
+        "cause": standing.cause,
+        "evidence": standing.evidence,
+        "hint": standing.hint,
+        "deadline": timestamp(standing.deadline),
+        "then": standing.then.value if standing.then else None,
+        "enforced": standing.enforced,
+    }
+
+
+def _group(group: Group) -> dict[str, Any]:
+    return {
+        "count": len(group.tasks),
+        **_standing(group.standing),
+        "since": timestamp(group.since),
+        "subjects": group.subjects,
+        "runs": sorted({task.run for task in group.tasks} - {""}),
+    }
+
+
+def _run(run: RunStory) -> dict[str, Any]:
+    return {
+        "name": run.name or None,
+        "engine": run.engine or None,
+        "state": run.state.value,
+        "message": run.message,
+        "began": timestamp(run.began),
+        "ended": timestamp(run.ended),
+        "tasks": [_task(task) for task in run.tasks],
+    }
+
+
+def _task(task: TaskStory) -> dict[str, Any]:
+    return {
+        "name": task.name,
+        **_standing(task.standing),
+        "remark": task.remark,
+        "pod": task.pod or None,
+        "tries": task.tries,
+        "retries_saved": task.saved,
+        "seconds_waited": round(task.waited),
+        "timeline": [
+            {"cause": span.cause, "start": timestamp(span.start), "end": timestamp(span.end)}
+            for span in task.timeline
+        ],
+    }

@@ -1,0 +1,78 @@
+"""Phrases that the terminal and the page share."""
+
+from bide.why.report import Group, Report
+from bide.why.tasks import Standing, TaskStory
+from bide.why.terms import State
+
+
+def about(seconds: float) -> str:
+    """A duration in its two largest units."""
+    minutes, rest = divmod(max(0, round(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours:,}h{minutes:02}m" if minutes else f"{hours:,}h"
+    if minutes:
+        return f"{minutes}m{rest:02}s" if rest else f"{minutes}m"
+    return f"{rest}s"
+
+
+def count(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def heading(report: Report) -> tuple[str, str]:
+    """What the report is about, and how that stands."""
+    if not report.single:
+        runs = [run for run in report.runs if run.engine]
+        live = sum(not run.state.finished for run in runs)
+        state = f"{count(len(runs), 'run')}, {live:,} unfinished" if runs else "no runs"
+        return f"Namespace {report.namespace}", state
+    run = report.runs[-1]
+    lasted = about((run.ended or report.now) - run.began)
+    state = f"{run.state} {'after' if run.state.finished else 'for'} {lasted}"
+    return f"{run.title} {report.namespace}/{run.name}", state
+
+
+def tally(report: Report) -> str:
+    parts = [f"{number:,} {state}" for state, number in report.counts.items() if number]
+    return f"{count(len(report.tasks), 'task')}: {', '.join(parts)}".rstrip(": ")
+
+
+def deadline(standing: Standing, now: float) -> str:
+    """In brackets if nothing will enforce it."""
+    if standing.deadline is None:
+        return "none" if standing.state is State.WAITING else "-"
+    left = standing.deadline - now
+    text = f"{standing.then} in {about(left)}" if left >= 1 else f"{standing.then} now"
+    return text if standing.enforced else f"({text})"
+
+
+def task_name(task: TaskStory, report: Report) -> str:
+    bare = report.single or task.run in ("", task.name)
+    return task.name if bare else f"{task.run}/{task.name}"
+
+
+def example(group: Group, report: Report) -> str:
+    """The evidence for a group's first task."""
+    task, others = group.tasks[0], len(group.tasks) - 1
+    who = task_name(task, report) + (f" and {others:,} more" if others else "")
+    text = f"{who}: {task.standing.evidence}" if task.standing.evidence else who
+    if task.remark:
+        text += f" ({task.remark})"
+    if also := [subject for subject in group.subjects if subject != task.standing.subject]:
+        more = f" and {len(also) - 3:,} more" if len(also) > 3 else ""
+        text += f" Also: {', '.join(also[:3])}{more}."
+    return text
+
+
+def footnotes(report: Report) -> list[str]:
+    standings = (group.standing for group in report.groups)
+    if not any(each.deadline is not None and not each.enforced for each in standings):
+        return list(report.notes)
+    why = {
+        False: "No bide server watches this namespace, so nothing enforces it.",
+        True: "The bide server does not control that task, so nothing enforces it.",
+        None: "Only a bide server enforces it.",
+    }[report.served]
+    return [f"A deadline in brackets is the policy's. {why}", *report.notes]
