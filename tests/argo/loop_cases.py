@@ -194,6 +194,43 @@ CASES = {
             SIDE,
         ),
     ),
+    "global outputs, and fallbacks beside the item, pass through": case(
+        "Succeeded",
+        steps(
+            "main",
+            call("publish"),
+            [
+                call(
+                    "loop",
+                    "give",
+                    {
+                        "x": "{{workflow.outputs.parameters.g}} {{=item.n ?? inputs.parameters.x}} "
+                        "{{=workflow.outputs.parameters.g + item.m}}"
+                    },
+                    withParam='[{"m": "a", "n": "b"}, {"m": "c", "o": "d"}]',
+                ),
+                SIDE,
+            ],
+            inputs={"parameters": [{"name": "x", "value": "none"}]},
+        ),
+        pod(
+            "publish",
+            "printf G > /tmp/g",
+            outputs={
+                "parameters": [{"name": "g", "globalName": "g", "valueFrom": {"path": "/tmp/g"}}]
+            },
+        ),
+    ),
+    "an empty sequence is skipped and gives its reader's default": case(
+        "Succeeded",
+        steps(
+            "main",
+            [call("loop", "give", ITEM, withSequence={"count": "{{workflow.parameters.n}}"}), SIDE],
+            reads("steps.loop.outputs.parameters.p", template="fallback"),
+            reads("steps.loop.status", "status"),
+        ),
+        arguments={"parameters": [{"name": "n", "value": "0"}]},
+    ),
     "nested loops aggregate in order": case(
         "Succeeded",
         steps(

@@ -162,6 +162,12 @@ STUCK = {
             reads("tasks.maybe.outputs.parameters.p", "loop", "fallback", depends="maybe", **NINE),
         )
     ),
+    "global output": flow(
+        main(
+            call("loop", "publish", **NINE), reads("workflow.outputs.parameters.a", depends="loop")
+        ),
+        pod("publish", outputs={"parameters": [{"name": "p", "globalName": "{{node.name}}"}]}),
+    ),
     "spec.volumes": flow(main(LOOP), volumes=[{"name": "{{" + AGGREGATE + "}}"}]),
     "allows 200 templates": flow(main(LOOP), *(pod(f"t{n}") for n in range(199 - len(TEMPLATES)))),
 }
@@ -175,6 +181,26 @@ def test_a_loop_that_cannot_move_stays_with_the_reason(why):
     (note,) = [each for each in notes.splitlines() if "main.loop: left alone" in each]
     assert why in note
     assert "can still starve" in note
+
+
+def test_a_loop_that_another_loops_move_sets_free_moves_in_the_same_pass():
+    second = reads("tasks.first.outputs.parameters.p", "second", depends="first", **NINE)
+    second["template"] = "fallback"
+    first = call("first", "give", ITEM, **NINE)
+    result, notes = hardened(flow(main(second, first)))
+    assert set(limits(result)[1]) == {"main-first-fan-out", "main-second-fan-out"}
+    assert "left alone" not in notes
+
+
+def test_a_workflow_that_refuses_later_keeps_its_loops_limited():
+    result, _ = hardened(workflow(dag("main", LOOP, SIDE, parallelism=2), *TEMPLATES))
+    result["metadata"]["annotations"] = {"bide/harden": "false"}
+    assert limits(hardened(result)[0]) == (None, {"main": 2, "main-loop-fan-out": 2})
+
+
+def test_a_default_parallelism_is_not_overridden():
+    manifest = flow(main(call("sub")), steps("sub", LOOP), templateDefaults={"parallelism": 2})
+    assert limits(hardened(manifest)[0]) == (3, {})
 
 
 def test_a_wrapper_takes_a_name_that_is_free():

@@ -22,6 +22,7 @@ from bide_argo._manifest import (
     put,
     record,
     refuses,
+    section,
     set_record,
     unannotate,
 )
@@ -36,7 +37,7 @@ def restore_limits(manifest: Manifest) -> None:
     """Take back each limit that bide wrote. One that has been edited since is the user's."""
     for holder, noted in ((manifest.spec, manifest.data), *((t, t) for t in manifest.templates)):
         written = record(noted)
-        if "parallelism" not in written:
+        if "parallelism" not in written or ("role" in written and manifest.refuses):
             continue
         if holder.get("parallelism") == written["parallelism"]:
             if isinstance(written.get("was"), int):
@@ -86,9 +87,7 @@ class _Plan:
             return
         # A limit of 1 asks for one thing at a time, which leaves nothing to share.
         if min(limits) > 1 and record(template).get("role") != ROLE:
-            by_name = {call["name"]: call for call in calls(template)}
-            for starvation in account(children(template), limits[0]).starving:
-                self._wrap(template, by_name[starvation.fan_out], starvation)
+            self._wrap_starving(template, limits[0])
         for call in calls(template):
             found = self.catalog.resolve(self.manifest, call)
             if not found or record(found[1]).get("role") != ROLE or found[0] is not self.manifest:
@@ -102,14 +101,23 @@ class _Plan:
             self.manifest.note(label, Topic.FAN_OUT, f"{text} in template {wrapper['name']}")
             self.wrapped.append(template)
 
-    def _wrap(self, template: Data, call: Data, starvation: Starvation) -> None:
-        try:
-            if refuses(template):
-                raise LeftAlone("its template refuses hardening")
-            Loop(self.manifest, template, call, self.catalog).move_out()
-        except LeftAlone as reason:
+    def _wrap_starving(self, template: Data, limit: int) -> None:
+        by_name = {call["name"]: call for call in calls(template)}
+        starving = account(children(template), limit).starving
+        reasons = {}
+        for starvation in starving:
+            try:
+                if refuses(template):
+                    raise LeftAlone("its template refuses hardening")
+                Loop(self.manifest, template, by_name[starvation.fan_out], self.catalog).move_out()
+            except LeftAlone as reason:
+                reasons[starvation] = str(reason)
+        if 0 < len(reasons) < len(starving):  # one move can clear the way for another
+            self._wrap_starving(template, limit)
+            return
+        for starvation, why in reasons.items():
             self.stuck.add((str(id(template)), starvation.fan_out))
-            self._still_starves(template, starvation, str(reason))
+            self._still_starves(template, starvation, why)
 
     def share_budget(self, budget: int) -> bool:
         """Hand `spec.parallelism` down and raise it, if that frees any sibling."""
@@ -131,7 +139,7 @@ class _Plan:
             if template.get("parallelism") or self._is_ours(holder, template):
                 freed = True
             elif holder is self.manifest:
-                reason = "its template is inline or refuses hardening, so it cannot be limited"
+                reason = "its template is inline, refuses hardening or has a default parallelism"
                 self._still_starves(template, starvation, reason)
             else:
                 reason = f"it is in {holder.kind} {holder.name}; give it a parallelism there"
@@ -223,6 +231,8 @@ class _Plan:
 
     def _is_ours(self, holder: Manifest, template: Data) -> bool:
         if holder is not self.manifest or not is_composite(template) or refuses(template):
+            return False
+        if section(self.catalog.root(holder), "templateDefaults").get("parallelism"):
             return False
         return any(each is template for each in holder.templates)
 

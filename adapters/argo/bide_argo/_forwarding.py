@@ -94,7 +94,8 @@ class Forwarding:
                 return self._keep(found[0], "")
             return f"{{{{inputs.parameters.{self._pass(outer[0], found[0])}}}}}"
         # The item exists only inside, so the expression's other values go in one by one.
-        if not all(map(_names_one_value, outer)) or _ALLOWS_ABSENCE.search(tag):
+        may_lack = _ALLOWS_ABSENCE.search(tag) and any(each.path[0] != "inputs" for each in outer)
+        if may_lack or not all(map(_names_one_value, outer)):
             raise LeftAlone(f"{found[0]} joins the item to values that cannot be passed in")
         return "{{" + replace_in_expression(found[1], self._edit_operand) + "}}"
 
@@ -126,7 +127,7 @@ class Forwarding:
         path = reference.path
         if path[:2] == ("inputs", "parameters") and path[2:] and path[2] in self._taken:
             return path[2] in self._inputs  # or else it is an inline template's own
-        return path[0] in ("inputs", "steps", "tasks")
+        return path[0] in ("inputs", "steps", "tasks") or path[:2] == ("workflow", "outputs")
 
     def _check_order(self, outer: list[Reference]) -> None:
         for each in outer:
@@ -138,7 +139,7 @@ class Forwarding:
 
 def _names_one_value(reference: Reference) -> bool:
     match reference.path:
-        case ("inputs", "parameters", _):
+        case ("inputs", "parameters", _) | ("workflow", "outputs", "parameters", _):
             return True
         case ("steps" | "tasks", _, "outputs", "parameters", _):
             return True

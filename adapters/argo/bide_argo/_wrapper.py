@@ -116,6 +116,13 @@ class Loop:
         inline = section(self.call, "inline")
         if is_composite(inline) or any("{{=" in text for text in strings(inline)):
             raise LeftAlone("its inline template has a scope of its own")
+        # Argo's validation lets only the direct caller read an output whose global name varies.
+        outputs = section(self.callee or {}, "outputs")
+        exported = (*(outputs.get("parameters") or ()), *(outputs.get("artifacts") or ()))
+        if self.callee is None or any("{{" in str(each.get("globalName")) for each in exported):
+            read = references([self.others, self.parent.get("outputs")])
+            if any(each.path[:2] == ("workflow", "outputs") for each in read):
+                raise LeftAlone("others may read a global output that it names at run time")
         uses = self.catalog.uses(self.parent)
         for root in (self.catalog.root(self.manifest), *(use.root for use in uses)):
             for key in filter(section(root, "templateDefaults").get, _NOT_FOR_A_WRAPPER):
