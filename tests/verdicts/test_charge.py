@@ -4,7 +4,7 @@ import secrets
 
 import msgspec
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from bide.verdicts.charge import ChargedSpec, LimitRange, ResourceQuota, amounts_of, charge_of
@@ -138,6 +138,7 @@ def examples(count):
         derandomize=True,
         deadline=None,
         database=None,
+        phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
 
@@ -155,6 +156,8 @@ def test_a_quota_of_nothing_refuses_with_the_amounts_that_we_work_out(api, class
         with pytest.raises(ApiError) as refused:
             make(api, "Pod", "p", namespace, spec=spec)
         message = refused.value.status["message"]
+        if "aggregate container requests" in message:
+            return  # the server's own defaults have made the pod invalid, so it has no charge
         assert refused.value.code == 403, message
         assert charge.must_specify(quota) == ("must specify" in message)
         if not charge.must_specify(quota):

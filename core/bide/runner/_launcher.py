@@ -138,9 +138,13 @@ class Launcher:
 
     async def _wait_in_line(self, record: Record, work: Work, shape: Shape) -> None:
         name, now = record.metadata.name, time.time()
-        if shape.digest not in self._learnt and not await self._try_dry(record, shape):
-            return
         due = work.noticed + _NEXT_NOTICE if work.noticed else work.queued_since + _FIRST_NOTICE
+        if (
+            now >= due
+            and shape.digest not in self._learnt
+            and not await self._try_dry(record, shape)
+        ):
+            return
         pace = self._next_notices if work.noticed else self._first_notices
         deadline = self._judgement.quota_deadline(record, work.queued_since, now)
         if now >= deadline or (now >= due and pace.take(now)):

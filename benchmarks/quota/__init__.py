@@ -1,0 +1,1 @@
+"""The fair queue beside the polling of real Argo and Flyte controllers."""

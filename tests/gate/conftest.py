@@ -1,0 +1,3 @@
+from tests.runner.conftest import space
+
+__all__ = ["space"]
