@@ -1,5 +1,6 @@
 """The Watcher under real Flyte, with its default settings, on a real kubelet."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from tests.serving import PodLog, Serve, bide_events, mark
 
 WORKFLOWS = Path(__file__).with_name("watcher_workflows.py")
 # Each item takes 400 MiB, and some seconds of a core to import flytekit.
-WIDTH = 40
+WIDTH = int(os.environ.get("BIDE_FLYTE_WIDTH", "40"))
 
 
 def run_map(flyte, namespace, image, counter, width):

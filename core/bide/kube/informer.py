@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterator, MutableMapping
+from contextlib import aclosing, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
 from bide.kube.backoff import pause_after
 from bide.kube.client import ApiError, Client, ClusterError, Query
+from bide.kube.packed import Packed
 from bide.verdicts.objects import Fields, Metadata, Status
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class HasMetadata(Protocol):
 
 
 T = TypeVar("T", bound=HasMetadata)
+V = TypeVar("V")
 
 
 class _ListMetadata(Fields, frozen=True):
@@ -37,16 +39,16 @@ class _Page(msgspec.Struct, Generic[T]):
     items: list[T] | None = None
 
 
-class _Change(msgspec.Struct, gc=False):
+class _Change(msgspec.Struct, Generic[V], gc=False):
     type: str
-    object: msgspec.Raw
+    object: V
 
 
 class _Bookmark(Fields, frozen=True):
     metadata: _ListMetadata
 
 
-_decode_changes = msgspec.json.Decoder(_Change).decode_lines
+_decode_changes = msgspec.json.Decoder(_Change[msgspec.Raw]).decode_lines
 
 
 async def pages(
@@ -69,7 +71,8 @@ class Informer(Generic[T]):
     `on_change(old, new)` is called for each difference: `old` is None for a new object, and `new`
     is None for one that is gone, also when it went during an outage. `current` is set while the
     watch is connected. While it is clear, the copy may be behind. `on_recovery` is called when
-    the watch is back after an outage, which is more than one broken connection.
+    the watch is back after an outage, which is more than one broken connection. `packed` trades a
+    little time for much memory, in a large collection.
     """
 
     def __init__(
@@ -81,13 +84,16 @@ class Informer(Generic[T]):
         on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
         on_recovery: Callable[[], None] = lambda: None,
         query: Query | None = None,
+        packed: bool = False,
     ) -> None:
-        self.objects: dict[str, T] = {}
+        self.objects: MutableMapping[str, T] = Packed(kind) if packed else {}
         self.current = asyncio.Event()
         self._client = client
         self._path = path
         self._kind = kind
         self._decode = msgspec.json.Decoder(kind).decode
+        change_type: Any = _Change[kind]  # type: ignore[valid-type]
+        self._decode_in_one_pass = msgspec.json.Decoder(change_type).decode_lines
         self._on_change = on_change
         self._on_recovery = on_recovery
         self._failures = 0  # calls that have failed in a row
@@ -143,19 +149,29 @@ class Informer(Generic[T]):
 
     def apply(self, lines: bytes) -> None:
         """Take in whole lines of a watch stream."""
+        for kind, item in self._changes(lines):
+            self._version = item.metadata.resource_version
+            if kind == "DELETED":
+                self._drop(item.metadata.uid, item)
+            else:
+                self._store(item)
+
+    def _changes(self, lines: bytes) -> Iterator[tuple[str, T]]:
+        with suppress(msgspec.ValidationError):  # a bookmark or an error has another shape
+            changes = self._decode_in_one_pass(lines)
+            if all(change.type not in ("ERROR", "BOOKMARK") for change in changes):
+                return ((change.type, change.object) for change in changes)
+        return self._changes_one_by_one(lines)
+
+    def _changes_one_by_one(self, lines: bytes) -> Iterator[tuple[str, T]]:
         for change in _decode_changes(lines):
             if change.type == "ERROR":
                 raise ApiError(msgspec.json.decode(change.object, type=Status))
             if change.type == "BOOKMARK":
                 mark = msgspec.json.decode(change.object, type=_Bookmark)
                 self._version = mark.metadata.resource_version
-                continue
-            item = self._decode(change.object)
-            self._version = item.metadata.resource_version
-            if change.type == "DELETED":
-                self._drop(item.metadata.uid, item)
             else:
-                self._store(item)
+                yield change.type, self._decode(change.object)
 
     def _store(self, item: T) -> None:
         old = self.objects.get(item.metadata.uid)

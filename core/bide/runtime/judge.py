@@ -12,7 +12,7 @@ from bide.verdicts.clocks import Clocks, SharedClocks
 from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.mark import read_mark
-from bide.verdicts.objects import Event, Pod
+from bide.verdicts.objects import Pod
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError, SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
@@ -34,7 +34,7 @@ class Case:
     # Containers that have been reported as started. A later report cannot take that back.
     started: frozenset[str] = frozenset()
     # The Events that have been written.
-    said: frozenset[str] = frozenset()
+    said: tuple[str, ...] = ()
     # False once the engine's own count of earlier pods has ruled a replacement out.
     replaceable: bool = True
     # When we first saw that the scheduler had chosen the pod as a victim.
@@ -103,19 +103,21 @@ class Judge:
             self.shared.report(pod, mark.clocks.running, mark.clocks.since, mark.ended_at)
         return Case(mark.clocks)
 
-    def note_starts(self, pod: Pod, case: Case, events: tuple[Event, ...] = ()) -> None:
-        started = {status.name for status in pod.statuses if status.has_started}
-        started.update(event.container for event in events if event.reason == "Started")
-        if new := started - case.started:
-            case.started |= new
-            if not pod.finished and self.shared.knows_run_of(pod):
-                for name in new:
-                    self.shared.withdraw(pod, pod.container(name).image)
+    def note_starts(self, pod: Pod, case: Case, started: list[str]) -> None:
+        """Remember that these containers have been reported as started."""
+        if case.started.issuperset(started):
+            return
+        if not pod.finished and self.shared.knows_run_of(pod):
+            for name in set(started) - case.started:
+                self.shared.withdraw(pod, pod.container(name).image)
+        case.started = _alike(case.started.union(started))
 
     def examine(
         self, pod: Pod, task: Task, observation: Observation, case: Case, entry: Entry, now: float
     ) -> Finding:
-        self.note_starts(pod, case, observation.events)
+        self.note_starts(
+            pod, case, [e.container for e in observation.events if e.reason == "Started"]
+        )
         diagnosis = self.ask("bide_diagnose", pod, observation=observation)
         if not isinstance(diagnosis, Diagnosis):
             diagnosis = diagnose_builtin(observation)
@@ -137,6 +139,12 @@ class Judge:
             text = f"{POLICY_ANNOTATION} cannot be used, so the server's policy applies: {error}"
             self._complain(pod, "BadPolicy", "", text)
             return self._default_policy
+
+
+@lru_cache(256)
+def _alike(names: frozenset[str]) -> frozenset[str]:
+    """One set for all the pods of a fan-out, and not one each."""
+    return names
 
 
 def hands_off(pod: Pod, task: Task, case: Case) -> str:

@@ -27,7 +27,6 @@ _DURATION = 14
 _TRUSTED = 10.0
 _RENEW_EVERY = 2.0
 _TRY_EVERY = 1.0
-_CALL_TIMEOUT = 4.0
 
 
 class _Spec(Fields, frozen=True):
@@ -80,10 +79,11 @@ class Lease:
 
     async def _contend(self) -> float:
         """Try once, and return the seconds until the next try."""
-        began, ours, self._ours = time.monotonic(), self._ours, None
+        ours, self._ours = self._ours, None
         try:
-            async with asyncio.timeout(_CALL_TIMEOUT):
+            async with asyncio.timeout(_TRUSTED):  # a later answer would be of no use
                 lease = ours or await self._read()
+                began = time.monotonic()
                 if lease is None or self._may_take(lease):
                     self._ours = await self._write(lease, self.identity)
                 else:

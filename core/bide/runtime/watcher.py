@@ -6,6 +6,7 @@ only while it leads, and while every watch is connected.
 
 import asyncio
 import logging
+import sys
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from bide.runtime.ledger import Ledger
 from bide.runtime.reporter import Reporter
 from bide.runtime.server import Server
 from bide.runtime.yunikorn import YuniKornPods
+from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
 from bide.verdicts.diagnosis import Action, Observation
 from bide.verdicts.mark import Mark, is_ignored, read_mark
@@ -58,6 +60,7 @@ class Watcher:
             Pod,
             on_change=self._on_pod,
             on_recovery=self._on_recovery,
+            packed=True,
         )
         self._informers = (self._pods, self._events.informer, self._ledger.informer)
         self._judge = Judge(server.plugins, server.site, self._complain)
@@ -110,7 +113,8 @@ class Watcher:
                 if new.finished and not self.ready.is_set() and not read_mark(new):
                     return  # it was over before we came
                 self._cases[uid] = self._judge.open_case(new)
-            self._judge.note_starts(new, self._cases[uid])
+            started = [status.name for status in new.statuses if status.has_started]
+            self._judge.note_starts(new, self._cases[uid], started)
             self._agenda.add(uid)
         elif old:
             uid = old.metadata.uid
@@ -160,6 +164,8 @@ class Watcher:
                 self._actor.store(found, case, now)
         elif verdict.action is Action.WAIT:
             self._wait(found, case, mark, now)
+        elif found.diagnosis.cause is causes.DELETED:
+            return  # an engine that aborts a run deletes its pods by the thousand
         elif why := hands_off(pod, task, case):
             text = f"{verdict.message} bide leaves the pod alone, as {why}."
             self._say(pod, verdict.action.title(), verdict.cause, text)
@@ -210,6 +216,6 @@ class Watcher:
         if case := self._cases.get(meta.uid):
             if said in case.said:
                 return
-            case.said |= {said}
+            case.said += (sys.intern(said),)
         log.info("%s/%s %s: %s", meta.namespace, meta.name, reason, text)
         self._reporter.say(meta, reason, topic, text, warning=reason != "Wait")

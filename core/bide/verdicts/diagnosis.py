@@ -77,7 +77,7 @@ class Diagnosis(Struct, frozen=True, gc=False):
     @property
     def clock(self) -> str:
         """The name of the grace clock that this trouble runs on."""
-        return f"{self.cause.name} {self.subject}".rstrip()
+        return f"{self.cause.name} {self.subject}" if self.subject else self.cause.name
 
 
 def excerpt(text: str, longest: int = 600) -> str:

@@ -17,7 +17,7 @@ def epoch(moment: datetime | None) -> float | None:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-class Fields(Struct, rename="camel", frozen=True, gc=False):
+class Fields(Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
     """Base of every struct that mirrors a Kubernetes object."""
 
 

@@ -13,6 +13,7 @@ from bide.verdicts.duration import DurationError, format_duration, parse_duratio
 
 POLICY_ANNOTATION = "bide/policy"
 FORMAT_VERSION = 1
+_LONGEST_FILE = 16_000  # tomllib takes quadratic time over a long dotted key
 
 
 class PolicyError(BideError, ValueError):
@@ -189,6 +190,8 @@ class SitePolicy:
     @classmethod
     def from_toml(cls, text: str) -> Self:
         """Read a policy file: options at the top, and optionally more under `[caps]`."""
+        if len(text) > _LONGEST_FILE:
+            raise PolicyError(f"a policy file may hold {_LONGEST_FILE} characters at most")
         try:
             stored = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
