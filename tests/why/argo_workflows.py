@@ -36,16 +36,21 @@ def narrow_steps(image):
     )
 
 
-def locked(image):
-    """One step holds the mutex, and two wait for it."""
+def locked(image, width):
+    """One step holds the mutex, and the others wait for it."""
     lock = {"mutexes": [{"name": "gpu"}]}
-    main = {"name": "main", "steps": [[call(name, "work") for name in "abc"]]}
+    main = {"name": "main", "steps": [[call("item", "work", withSequence={"count": str(width)})]]}
     return workflow("locked", main, step("work", image, synchronization=lock))
 
 
 def over_quota(image):
     main = {"name": "main", "steps": [[call("item", "work", withSequence={"count": "3"})]]}
-    return workflow("over-quota", main, step("work", image))
+    return workflow("over-quota", main, step("work", image, cpu="100m"))
+
+
+def in_turn(image):
+    main = {"name": "main", "parallelism": 1, "steps": [[call("a", "work"), call("b", "work")]]}
+    return workflow("in-turn", main, step("work", image, "sleep 2"))
 
 
 def failing(name, image, **strategy):

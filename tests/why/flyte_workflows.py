@@ -1,9 +1,10 @@
-"""Native Flyte tasks in several kinds of trouble. `IMAGE` names an image that does not exist."""
+"""Flyte tasks in several kinds of trouble. `IMAGE` names an image that does not exist."""
 
 import os
-import time
 
-from flytekit import Resources, map_task, task, workflow
+from flytekit import Resources, dynamic, map_task, task, workflow
+
+from bide_flyte import Bide
 
 SMALL = Resources(cpu="30m", mem="400Mi")
 
@@ -25,7 +26,7 @@ def typo() -> None:
 
 @task(requests=SMALL)
 def fine() -> None:
-    time.sleep(1)
+    pass
 
 
 @task(requests=SMALL)
@@ -35,9 +36,26 @@ def broken(shard: int) -> int:
     return shard
 
 
+@task(task_config=Bide(), requests=Resources(cpu="700m", mem="400Mi"))
+def queued() -> None:
+    pass
+
+
+@dynamic(requests=SMALL)
+def made() -> None:
+    typo()
+
+
+@workflow
+def innermost() -> None:
+    typo()
+
+
 @workflow
 def inner() -> None:
-    typo()
+    queued()
+    # Long enough for Flyte to put a hash in the pod's name.
+    innermost().with_overrides(node_name="a-node-with-a-long-name")
 
 
 @workflow
@@ -45,6 +63,7 @@ def stuck() -> None:
     map_task(item, concurrency=2)(number=[1, 2, 3, 4, 5])
     large()
     inner()
+    made()
 
 
 @workflow

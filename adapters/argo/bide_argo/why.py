@@ -30,7 +30,7 @@ _EXIT = re.compile(r"(?:([a-z0-9-]+): )?(\w+) \(exit code (\d{1,3})\)(?:: (.*))?
 _KUBECTL = "no more retries Error from server"
 _STOPPED = re.compile(r"Stopped with strategy|workflow shutdown with strategy")
 _TIMED_OUT = re.compile(r"(Step exceeded its deadline|timeout|retry exceeded workflow deadline)\b")
-_LOCK_HINT = "It starts when a holder of the lock ends. The workflows' status names the holders."
+_LOCK_HINT = "It starts when a holder of the lock ends."
 
 
 def read(workflow: Workflow, around: Surroundings) -> Account:
@@ -160,6 +160,8 @@ class _Reading:
                 hint = "The pod is gone. See the step's archived logs, if they are kept."
                 found = Diagnosis(found.cause, found.evidence, hint)
             return found, False
+        if verdict := read_verdict(message.partition(" denied the request: ")[2]):  # the Gate's
+            return verdict, False
         hint = "The message is Argo's own. Correct what it names."
         unknown = Diagnosis(terms.ENGINE_ERROR, excerpt(message) or "no reason is given", hint)
         return self._around.diagnose_text(message) or unknown, False

@@ -109,6 +109,8 @@ class Inquiry(Struct, frozen=True):
         text = f"namespace {snapshot.namespace} has no {self.kind or 'run'} called {self.name}."
         if close := [name for name in get_close_matches(self.name, names, 1) if name != self.name]:
             text += f" Did you mean {close[0]}?"
+        if any(pod.metadata.name == self.name for pod in snapshot.pods):
+            text += f" For that pod alone: bide explain -n {snapshot.namespace} pod/{self.name}"
         return " ".join([text, *snapshot.notes])
 
 

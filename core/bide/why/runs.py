@@ -74,8 +74,8 @@ def tell(run: Run, evidence: Evidence) -> RunStory:
     name, account = run.owner.name, _account(run, evidence)
     steps = [*(account.steps if account else ())]
     steps += _unclaimed(run, steps, evidence, bool(account and account.state.finished))
-    parts = [run.stored] if run.stored else [*run.pods, *run.records]
-    began = min(created(each.metadata) for each in parts)
+    parts = [*(pod.metadata for pod in run.pods), *(record.metadata for record in run.records)]
+    began = min(map(created, [run.stored.metadata] if run.stored else parts))
     teller = Teller(evidence, run.owner, began, _policy(run))
     tasks = [teller.story(name, step) for step in steps]
     states = {task.standing.state for task in tasks}

@@ -106,7 +106,7 @@ class Historian:
         )
         if main_began and not waits:
             troubles = [sign for sign in troubles if sign[0] < main_began]
-        signs += troubles + work
+        signs = [(max(at, created), cause) for at, cause in signs + troubles + work]
         last = max(reversed(signs), key=lambda sign: sign[0])
         if waits and last[1] != present.cause.name:
             signs.append((max(last[0], present.since or 0.0), present.cause.name))

@@ -1,0 +1,111 @@
+"""`bide why` under Argo's real controller, on a real kubelet."""
+
+import pytest
+
+from bide_argo import harden
+from tests.lab.waiting import wait_for
+from tests.serving import Serve
+from tests.why import argo_workflows as flows
+from tests.why.asking import causes, history, report, settled, tasks, why
+
+MISSING = ("waiting", "image-missing")
+HELD = ("waiting", "parallelism")
+
+
+@pytest.fixture(scope="module")
+def namespace(lab, argo):
+    """All the workflows side by side. Argo compresses the nodes of the wide one."""
+    argo.restart(env={"MAX_WORKFLOW_SIZE": "16000", "DEFAULT_REQUEUE_TIME": "3s"})
+    namespace, missing = argo.namespace(), lab.missing_image()
+    for manifest in (
+        flows.narrow_dag(missing),
+        flows.narrow_steps(missing),
+        flows.locked(missing, 60),
+        flows.in_turn(lab.busybox),
+        flows.failing("unmatched", lab.busybox, limit=3, expression="false"),
+        flows.failing("spent", lab.busybox, limit=1),
+    ):
+        argo.submit(namespace, manifest)
+    yield namespace
+    lab.api.delete("namespaces", namespace)
+    argo.restart()
+
+
+def test_steps_that_parallelism_holds_back_are_counted(lab, namespace):
+    dag = settled(lab.kubeconfig, namespace, "narrow-dag", {MISSING: 2, HELD: 4})
+    steps = settled(lab.kubeconfig, namespace, "wf/narrow-steps", {MISSING: 1, HELD: 3})
+
+    assert "last" not in tasks(dag) | tasks(steps)
+    assert tasks(dag)["other"]["evidence"] == "template main has parallelism 2, and 2 are active"
+    assert tasks(steps)["item(3)"]["evidence"] == "the workflow has parallelism 1, and 1 is active"
+
+
+def test_a_lock_shows_in_compressed_nodes(lab, argo, namespace):
+    settled(lab.kubeconfig, namespace, "locked", {MISSING: 1, ("waiting", "lock"): 59})
+
+    status = argo.get(namespace, "locked")["status"]
+    assert status["compressedNodes"]
+    assert "nodes" not in status
+
+
+@pytest.mark.parametrize(
+    ("name", "tries", "message"),
+    [
+        ("unmatched", 1, "retryStrategy.expression evaluated to false"),
+        ("spent", 2, "No more retries left"),
+    ],
+)
+def test_the_real_cause_shows_with_the_pods_and_without(lab, argo, namespace, name, tries, message):
+    assert argo.wait(namespace, name)["status"]["message"] == message
+    before = tasks(report(lab.kubeconfig, namespace, name))[name]
+    for pod in argo.pods(namespace, name):
+        lab.api.delete("pods", pod["metadata"]["name"], namespace, grace=0)
+    after = tasks(report(lab.kubeconfig, namespace, name))[name]
+
+    assert before["pod"]
+    assert not after["pod"]
+    for task in (before, after):
+        assert (task["cause"], task["tries"], task["retries_saved"]) == ("exited", tries, 0)
+        assert task["evidence"] == "container main ended with Error, exit code 3"
+        assert message in task["remark"]
+        assert history(task).count("starting") == tries
+
+
+def test_a_finished_run_still_shows_who_waited_for_a_slot(lab, argo, namespace):
+    argo.wait(namespace, "in-turn")
+    found = tasks(report(lab.kubeconfig, namespace, "in-turn"))
+
+    assert "parallelism" not in history(found["a"])
+    assert history(found["b"])[0] == "parallelism"
+    assert history(found["b"])[-1] == "running"
+
+
+def test_steps_that_a_quota_refuses_have_no_pod(lab, argo, namespace):
+    full = argo.namespace()
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"pods": "1"}}}
+    lab.api.create({"apiVersion": "v1", "kind": "ResourceQuota"} | quota, full)
+    name = argo.submit(full, flows.over_quota(lab.missing_image()))
+
+    found = settled(lab.kubeconfig, full, name, {MISSING: 1, ("waiting", "quota-full"): 2})
+    assert "pods=1 is 1 short" in found["groups"][0]["hint"]
+
+    with Serve(lab.kubeconfig, full, flags=["--set=fail_grace=1s"]):
+        argo.wait(full, name)
+    ended = report(lab.kubeconfig, full, name)
+    assert causes(ended) == {("failed", "image-missing"): 3}
+
+
+def test_a_retry_that_hardening_paid_for_counts_as_saved(lab, argo, namespace):
+    counter = lab.counter()
+    body = flows.step("work", lab.busybox, f"{counter.command('began')}; sleep 20")
+    kind = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow"}
+    name = argo.submit(namespace, harden(kind | flows.workflow("evicted", body)))
+    wait_for(lambda: counter.counts, 400)
+    [pod] = argo.pods(namespace, name)
+    lab.api.evict(pod["metadata"]["name"], namespace)
+
+    text = why(lab.kubeconfig, "-n", namespace, name, "--watch")
+
+    last = text.rpartition("Argo workflow")[2]
+    assert "succeeded after" in last
+    assert "1 retry saved." in last
