@@ -102,7 +102,7 @@ class _Map(ArrayNodeMapTask):
         if own is not task.metadata:
             stored = policy_of(own).over(stored)
         described = with_policy(own, stored)
-        described.generates_deck = own.generates_deck or self.enable_deck
+        described.generates_deck = own.generates_deck or self.enable_deck  # set on a copy otherwise
         return described
 
     @contextmanager

@@ -38,15 +38,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def service(args: argparse.Namespace, server: Any) -> Coroutine[Any, Any, None] | None:
-    return _serve(server, args.connector, args.connector_logs) if args.connector else None
+    return _serve(args, server) if args.connector else None
 
 
-async def _serve(server: Any, address: str, logs: str) -> None:
+async def _serve(args: argparse.Namespace, server: Any) -> None:
     try:
         from bide_flyte._connector.server import serve
     except ModuleNotFoundError as error:
         raise BideError(f"--connector needs bide's extra `flyte` installed: {error}") from None
-    await serve(server, address, logs)
+    await serve(server, args.connector, args.flyte_config, args.connector_logs)
 
 
 def diagnose_system_error(observation: Observation) -> Diagnosis | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from flytekit import PodTemplate, PythonFunctionTask
+from flytekit import FlyteContext, PodTemplate, PythonFunctionTask
 from flytekit.configuration import SerializationSettings
 from flytekit.core.array_node_map_task import ArrayNodeMapTask
 from flytekit.core.legacy_map_task import MapPythonTask
@@ -14,7 +14,11 @@ from flytekit.core.pod_template import PRIMARY_CONTAINER_DEFAULT_NAME
 from flytekit.core.python_function_task import AsyncPythonFunctionTask
 from flytekit.core.task import TaskPlugins
 from flytekit.core.utils import _serialize_pod_spec
+from flytekit.deck.deck import DECK_FILE_NAME
+from flytekit.models.interface import TypedInterface, Variable
+from flytekit.models.literals import Literal, LiteralMap, Primitive, Scalar
 from flytekit.models.task import K8sObjectMetadata, K8sPod
+from flytekit.models.types import LiteralType, SimpleType
 
 from bide.errors import BideError
 from bide.verdicts.policy import Policy, PolicyOptions
@@ -35,11 +39,29 @@ class Bide:
         object.__setattr__(self, "policy", policy_from(policy, options))
 
 
+class _DeckOnly(TypedInterface):
+    """Flyte drops the deck of a connector task that has no outputs. So only Flyte is shown one."""
+
+    def to_flyte_idl(self) -> Any:
+        deck = Variable(LiteralType(SimpleType.STRING), "Where the task's deck is stored.")
+        return TypedInterface(self.inputs, {"deck": deck}).to_flyte_idl()
+
+
 class BideTask(PythonFunctionTask[Bide]):
     """Always has the `k8s_pod` target, for which Flyte hands a connector the finished pod spec."""
 
     def __init__(self, task_config: Bide, task_function: Callable[..., Any], **kwargs: Any) -> None:
         super().__init__(task_config, task_function, task_type=TASK_TYPE, **kwargs)
+        ordinary = self.execution_mode == self.ExecutionBehavior.DEFAULT
+        if self.enable_deck and ordinary and not self.interface.outputs:
+            self._interface = _DeckOnly(self.interface.inputs, {})
+
+    def dispatch_execute(self, ctx: FlyteContext, input_literal_map: Any) -> Any:
+        outputs = super().dispatch_execute(ctx, input_literal_map)
+        if isinstance(self.interface, _DeckOnly) and not ctx.execution_state.is_local_execution():
+            deck = f"{ctx.user_space_params.output_metadata_prefix}/{DECK_FILE_NAME}"
+            return LiteralMap({"deck": Literal(Scalar(Primitive(string_value=deck)))})
+        return outputs
 
     @property
     def policy(self) -> Policy:

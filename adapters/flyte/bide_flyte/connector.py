@@ -7,6 +7,7 @@ That server has no hook for start-up. So importing this module starts the Runner
 its own, and returns once it has read the namespaces.
 """
 
+import argparse
 import asyncio
 import os
 import threading
@@ -20,12 +21,14 @@ from flytekit import logger
 from flytekit.extend.backend.base_connector import AsyncConnectorBase, ConnectorRegistry, Resource
 from google.protobuf.json_format import MessageToDict
 
+from bide.commands.options import site_policy_from
 from bide.errors import BideError
 from bide.kube import Client
 from bide.plugins import installed_plugins
 from bide.runner import Runner
 from bide.runtime.server import Server
 from bide.verdicts.policy import SitePolicy
+from bide_flyte._connector.defaults import Defaults, read_defaults
 from bide_flyte._connector.handler import Handler
 from bide_flyte._connector.ticket import Ticket
 from bide_flyte._contract import TASK_TYPE
@@ -38,17 +41,20 @@ T = TypeVar("T")
 class _Connector(AsyncConnectorBase):
     name = "bide"
 
-    def __init__(self, namespaces: tuple[str, ...], site: SitePolicy, logs: str) -> None:
+    def __init__(
+        self, namespaces: tuple[str, ...], site: SitePolicy, defaults: Defaults, logs: str
+    ) -> None:
         ticket: Any = Ticket
         super().__init__(task_type_name=TASK_TYPE, metadata_type=ticket)
         started: Future[tuple[Handler, asyncio.AbstractEventLoop]] = Future()
 
         async def run() -> None:
             async with Client.connect() as client, asyncio.TaskGroup() as tasks:
-                runner = Runner.of(Server(client, installed_plugins(), namespaces, site))
+                server = Server(client, installed_plugins(), namespaces, site)
+                runner = Runner.of(server)
                 tasks.create_task(runner.run())
                 await runner.ready.wait()
-                handler = Handler(runner, client, namespaces, logs)
+                handler = Handler(server, defaults, logs)
                 started.set_result((handler, asyncio.get_running_loop()))
                 await handler.sweep()
 
@@ -93,14 +99,11 @@ def _from_environment() -> _Connector:
     names = os.environ.get("BIDE_NAMESPACES", "").replace(",", " ").split()
     if not names:
         raise BideError("set BIDE_NAMESPACES to the namespaces to serve, with commas between them")
-    site = SitePolicy()
-    if file := os.environ.get("BIDE_POLICY"):
-        try:
-            site = SitePolicy.from_toml(Path(file).read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise BideError(f"BIDE_POLICY={file}: {error}") from None
+    policy, config = (os.environ.get(name) for name in ("BIDE_POLICY", "BIDE_FLYTE_CONFIG"))
+    site = site_policy_from(argparse.Namespace(policy=policy and Path(policy), set=[]))
+    defaults = read_defaults([Path(config)] if config else [])
     logs = os.environ.get("BIDE_CONNECTOR_LOGS", "")
-    return _Connector(tuple(dict.fromkeys(names)), site, logs)
+    return _Connector(tuple(dict.fromkeys(names)), site, defaults, logs)
 
 
 ConnectorRegistry.register(_from_environment())

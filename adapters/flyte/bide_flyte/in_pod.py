@@ -40,7 +40,7 @@ class _Resolver:
         _follow_earlier_pods(context.file_access, context.user_space_params)
         location, *arguments = loader_args
         task = load_object_from_module(location).load_task(loader_args=arguments)
-        self._flyte_reads_errors = bool(task.interface.outputs)
+        self._flyte_reads_errors = bool(task.interface.to_flyte_idl().outputs.variables)
         return task
 
     def _report(self, error_file: Path) -> None:

@@ -7,16 +7,17 @@ Get and Delete only a record that the ticket's execution owns.
 
 import asyncio
 import logging
-from collections.abc import Sequence
 from urllib.parse import quote
 
 from flyteidl.admin.agent_pb2 import CreateTaskRequest, Resource
 from flyteidl.core.execution_pb2 import TaskExecution, TaskLog
 
 from bide.errors import BideError
-from bide.kube import ApiError, Client
+from bide.kube import ApiError
 from bide.runner import Attempt, Runner, RunnerError
+from bide.runtime.server import Server
 from bide.verdicts.decision import MESSAGE_PREFIX
+from bide_flyte._connector.defaults import Defaults
 from bide_flyte._connector.execution import KIND, Refusal, read_execution
 from bide_flyte._connector.manifest import task_pod
 from bide_flyte._connector.phases import show
@@ -30,12 +31,10 @@ _SWEEP_EVERY = 15.0
 class Handler:
     """`logs` is the address of a pod's logs, with `{namespace}`, `{pod}` and `{attempt}`."""
 
-    def __init__(
-        self, runner: Runner, client: Client, namespaces: Sequence[str], logs: str = ""
-    ) -> None:
-        self._runner, self._client = runner, client
-        self._namespaces = tuple(namespaces)
-        self._logs = logs
+    def __init__(self, server: Server, defaults: Defaults, logs: str) -> None:
+        self._runner, self._client = Runner.of(server), server.client
+        self._namespaces = server.namespaces
+        self._defaults, self._logs = defaults, logs
 
     async def create(self, request: CreateTaskRequest) -> Ticket:
         try:
@@ -98,7 +97,7 @@ class Handler:
         if not request.output_prefix:
             raise Refusal("the request has no output_prefix, which tells one attempt from another")
         try:
-            pod = task_pod(request, execution)
+            pod = task_pod(request, execution, self._defaults)
         except (AttributeError, KeyError, TypeError) as error:
             raise Refusal(f"the task's template is malformed: {error!r}") from None
 
@@ -136,9 +135,9 @@ class Handler:
         for attempt in self._unfinished(namespace):
             by_execution.setdefault(_execution_of(attempt), []).append(attempt)
         by_execution.pop(("", ""), None)
-        for (name, uid), attempts in by_execution.items():
+        for (name, _), attempts in by_execution.items():
             execution = await read_execution(self._client, namespace, name)
-            if not (execution and execution.is_live and execution.metadata.uid == uid):
+            if execution and not execution.is_live:  # one that is gone takes its records with it
                 for attempt in attempts:
                     log.info("aborting %s/%s: execution %s is over", namespace, attempt.name, name)
                     await self._runner.abort(namespace, attempt.name)

@@ -3,6 +3,7 @@
 
 import base64
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.text_format import MessageToString
 
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy
+from bide_flyte._connector.defaults import Defaults
 from bide_flyte._connector.execution import Execution, Refusal
 from bide_flyte._contract import POLICY_FIELD, REPORT_BYTES, REPORT_PATH, RESOLVER
 
@@ -26,7 +28,7 @@ class TaskPod:
     policy: Policy
 
 
-def task_pod(request: CreateTaskRequest, execution: Execution) -> TaskPod:
+def task_pod(request: CreateTaskRequest, execution: Execution, defaults: Defaults) -> TaskPod:
     template, run = request.template, request.task_execution_metadata
     spec = _whole_numbers(MessageToDict(template.k8s_pod.pod_spec))
     main = _main_container(spec, template.config.get("primary_container_name", ""))
@@ -40,7 +42,7 @@ def task_pod(request: CreateTaskRequest, execution: Execution) -> TaskPod:
     _ask_for_errors(spec, main)
 
     # In Flyte's order: each source overrides those before it.
-    sources: list[dict[str, Any]] = [MessageToDict(template.k8s_pod.metadata)]
+    sources: list[Mapping[str, Any]] = [defaults, MessageToDict(template.k8s_pod.metadata)]
     overrides = [each.get("metadata") or {} for each in execution.overrides(*place)]
     if overrides and all(each == overrides[0] for each in overrides):  # else we cannot tell whose
         sources.append(overrides[0])

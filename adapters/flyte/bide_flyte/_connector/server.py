@@ -3,8 +3,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -17,6 +18,7 @@ from bide.kube import ApiError
 from bide.runner import Runner
 from bide.runtime.server import Server
 from bide.verdicts.decision import MESSAGE_PREFIX
+from bide_flyte._connector.defaults import read_defaults
 from bide_flyte._connector.handler import Handler
 from bide_flyte._connector.ticket import Ticket, TicketError
 from bide_flyte._contract import TASK_TYPE
@@ -32,10 +34,10 @@ _OPTIONS = (
 _TIME_TO_FINISH_CALLS = 2.0
 
 
-async def serve(server: Server, address: str, logs: str) -> None:
+async def serve(server: Server, address: str, flyte_config: Sequence[Path], logs: str) -> None:
     """Run the Runner, and once it has read every namespace, answer Flyte. Ends when cancelled."""
     runner = Runner.of(server)
-    handler = Handler(runner, server.client, server.namespaces, logs)
+    handler = Handler(server, read_defaults(flyte_config), logs)
     listener = grpc.aio.server(options=_OPTIONS)
     services.add_AsyncAgentServiceServicer_to_server(_Tasks(handler), listener)
     services.add_AgentMetadataServiceServicer_to_server(_Description(), listener)
