@@ -55,6 +55,9 @@ PULL_FAILING = _wait("pull-failing", "Pulls fail, and nothing says why.", "pull_
 CONFIG_MISSING = _wait("config-missing", "A Secret, ConfigMap or key is absent.", "config_grace")
 CLAIM_MISSING = _wait("claim-missing", "A volume claim is absent.", "config_grace")
 CONTAINER_INVALID = _cause("container-invalid", "The container can never start as written.")
+CONTAINER_UNSTARTABLE = _wait(
+    "container-unstartable", "The runtime rejects the command, user or mounts.", "fail_grace"
+)
 CRASH_LOOP = _wait("crash-loop", "A container fails each time it is restarted.", "fail_grace")
 SIDECAR_CRASH_LOOP = _wait(
     "sidecar-crash-loop", "A sidecar keeps failing, and holds up the rest.", "config_grace"

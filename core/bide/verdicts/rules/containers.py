@@ -50,6 +50,9 @@ _LATER_REASONS = ("Pulling", "Pulled", "Created", "Started", "BackOff", "Failed"
 # It repeats this summary while it waits, whatever the cause.
 _SUMMARIES = ("Unable to attach or mount volumes", "Unable to mount volumes")
 
+# A new namespace gets this a moment after it is made, so its absence is nobody's typo.
+_PUBLISHED_BY_THE_CLUSTER = 'configmap "kube-root-ca.crt" not found'
+
 _URGENCY = (None, "fail_grace", "config_grace")
 
 
@@ -87,7 +90,10 @@ def _diagnose_container(
     words = "" if waiting.reason.startswith("PostStartHook") else blank_names(waiting.message)
     row = first_match(_CREATE_WORDINGS, words) or _STUCK
     evidence = excerpt(f"container {status.name}: {waiting.reason}: {waiting.message}")
-    return Diagnosis(row.cause, evidence.rstrip(":"), row.hint, subject=status.name)
+    # The kubelet's own check of the spec is final. The runtime can stumble over a damaged image.
+    doubted = row.cause is causes.CONTAINER_INVALID and not waiting.reason.endswith("ConfigError")
+    cause = causes.CONTAINER_UNSTARTABLE if doubted else row.cause
+    return Diagnosis(cause, evidence.rstrip(":"), row.hint, subject=status.name)
 
 
 def _diagnose_crash_loop(pod: Pod, status: ContainerStatus) -> Diagnosis:
@@ -123,5 +129,7 @@ def _diagnose_preparation(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | No
         )
         return Diagnosis(causes.NODE_SLOW, evidence, hint)
     words = blank_names(event.message.replace("Multi-Attach", "Multi Attach", 1))
+    if _PUBLISHED_BY_THE_CLUSTER in event.message:
+        words = ""
     row = next(row for row in _VOLUME_WORDINGS if row.pattern.search(words))
     return Diagnosis(row.cause, evidence, row.hint, since=event.first_seen)

@@ -117,6 +117,10 @@ def diagnose_ending(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
         if found.cause.outcome is Action.FAIL
         and (found.cause is not causes.EXITED or not _ended_after_delete(pod, ended))
     ]
+    main = pod.metadata.annotations.get("kubectl.kubernetes.io/default-container", "main")
+    for found, (name, _) in zip(judged, exits, strict=True):
+        if name == main and found.cause is causes.NODE_LOST:
+            return found  # its helpers fail because it is gone
     if own:
         return min(own, key=lambda found: found.cause is not causes.OUT_OF_MEMORY)
     for event in reversed(events):

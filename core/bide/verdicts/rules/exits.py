@@ -5,6 +5,7 @@ from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import Pod, Terminated
 from bide.verdicts.rules.wording import NETWORK_FAULT, blank_names, first_match, wording
 
+_TINY_LIMIT = "Raise the memory limit, and check its unit: 512Mi, not 512m."
 INVALID_CONTAINER = (
     wording(
         causes.CONTAINER_INVALID,
@@ -20,7 +21,7 @@ INVALID_CONTAINER = (
     ),
     wording(
         causes.CONTAINER_INVALID,
-        r"not a directory|chdir to cwd|read-only file system|must be a relative path"
+        r"not a directory|chdir to cwd|mount(ing|point).{0,300}read-only file system|must be a relative path"
         r"|must not (be an absolute path|contain '\.\.')|missing value for",
         "Correct the container's workingDir or volume mounts.",
     ),
@@ -30,9 +31,7 @@ INVALID_CONTAINER = (
         "Run as a user that the image has, or give runAsUser a number.",
     ),
     wording(
-        causes.CONTAINER_INVALID,
-        r"memory limit too low|minimum memory limit allowed|memory limit \d+ too low",
-        "Raise the memory limit, and check its unit: 512Mi, not 512m.",
+        causes.CONTAINER_INVALID, r"minimum memory limit|memory limit \d+ too low", _TINY_LIMIT
     ),
     wording(
         causes.CONTAINER_INVALID,
@@ -41,6 +40,9 @@ INVALID_CONTAINER = (
     ),
 )
 _FLAKE = wording(causes.START_FAILED, NETWORK_FAULT, "If this repeats, look at the node's runtime.")
+
+# The runtime's own set-up can pass a low limit on one try and not on the next.
+_STARVED = wording(causes.START_FAILED, r"memory limit too low", _TINY_LIMIT)
 
 _SIGNALS = {137: "SIGKILL", 143: "SIGTERM"}
 
@@ -59,7 +61,10 @@ def diagnose_exit(pod: Pod, name: str, ended: Terminated) -> Diagnosis:
         return Diagnosis(causes.OUT_OF_MEMORY, evidence, hint)
     if ended.reason in ("StartError", "ContainerCannotRun"):
         # The application never ran, so this message is the runtime's.
-        row = first_match((_FLAKE, *INVALID_CONTAINER), blank_names(ended.message)) or _FLAKE
+        row = (
+            first_match((_FLAKE, _STARVED, *INVALID_CONTAINER), blank_names(ended.message))
+            or _FLAKE
+        )
         return Diagnosis(row.cause, evidence + said, row.hint)
     if ended.reason in ("ContainerStatusUnknown", "Unknown"):
         hint = "The node or its runtime lost the container, as after a restart. Run it again."

@@ -161,6 +161,8 @@ def diagnose_pull(
     if not error and failures:  # before Kubernetes 1.32, a back-off does not give its cause
         error = _error_in(failures[-1])
     row = _BY_REASON.get(waiting.reason) or _classify(f"{waiting.reason}: {error}")
+    if waiting.reason == "ImageInspectError" and row.cause.shared:
+        row = _UNEXPLAINED  # the node's own store has spoken, and not the registry
     alike = [e.first_seen for e in failures if _classify(_error_in(e)).cause == row.cause]
     detail = excerpt(_WRAPPERS.sub("", error), 400) or waiting.reason
     return Diagnosis(
