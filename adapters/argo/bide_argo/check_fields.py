@@ -68,9 +68,8 @@ def patched(base: Data, patch: Data, *, null_deletes: bool = False) -> Data:
         elif isinstance(value, dict) and value.get("$patch") == "delete":
             result.pop(key, None)
         elif isinstance(value, dict):
-            result[key] = patched(
-                old if _are_mappings([old]) else {}, value, null_deletes=null_deletes
-            )  # type: ignore[arg-type]
+            under = old if isinstance(old, dict) else {}
+            result[key] = patched(under, value, null_deletes=null_deletes)
         elif key in _MERGE_KEYS and _are_mappings(value) and _are_mappings(old):
             result[key] = _patched_list(old, value, _MERGE_KEYS[key], null_deletes)
         else:

@@ -38,7 +38,7 @@ _SOME_DEADLINE = 3600  # quotas ask only whether a pod has one
 
 
 class _Unbuildable(Exception):
-    """Argo would end the step with an error before it has a pod. The arguments: why, and the fix."""
+    """Argo would end the step with an error before it has a pod. Holds why, and the fix."""
 
 
 def add_pods(plan: Plan, walk: Walk, runs: list[Run], controller: Data | None) -> None:
@@ -116,8 +116,8 @@ def _pod(
             return None
         else:
             raise _Unbuildable("its podSpecPatch is not a mapping in YAML or JSON", "Correct it.")
-    own = {"labels": {"workflows.argoproj.io/workflow": run.values.get("workflow.name", UNKNOWN)}}
-    metadata = patched(patched(own, section(spec, "podMetadata")), section(template, "metadata"))
+    argos = {"labels": {"workflows.argoproj.io/workflow": run.values.get("workflow.name", UNKNOWN)}}
+    metadata = patched(patched(argos, section(spec, "podMetadata")), section(template, "metadata"))
     return {
         "metadata": {key: section(metadata, key) for key in ("labels", "annotations")},
         "spec": pod,

@@ -5,6 +5,7 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +31,27 @@ class FlyteReader(Reader):
             raise BideError(f"--max-parallelism {limit}: it must be a whole number of 1 or more")
         self._limit: int | None = limit
         self._plans: dict[int, Plan] = {}
+        self._known_plans: dict[str, object] | None = None
         self._kept: list[object] = []  # so that no id is used again
 
     def suspects(self, text: str, *, python: bool) -> bool:
         return python and ("flytekit" in text or "bide_flyte" in text)
 
+    def importing(self) -> AbstractContextManager[object]:
+        self._known_plans = dict(_launch_plans())
+        return nullcontext()
+
     def read_objects(self, objects: Sequence[object], place: Place, *, whole: bool = False) -> int:
-        if "flytekit" not in sys.modules:
-            return 0
+        try:
+            return self._read(objects, place, whole) if "flytekit" in sys.modules else 0
+        finally:
+            # flytekit keeps launch plans by name, and would hand these to a later import.
+            if self._known_plans is not None:
+                for name in _launch_plans().keys() - self._known_plans.keys():
+                    del _launch_plans()[name]
+            self._known_plans = None
+
+    def _read(self, objects: Sequence[object], place: Place, whole: bool) -> int:
         from flytekit import LaunchPlan
         from flytekit.core.reference_entity import ReferenceEntity
         from flytekit.core.workflow import WorkflowBase
@@ -80,3 +94,8 @@ class FlyteReader(Reader):
         plan = Plan((launch_plan or workflow).name, ENGINE, place_of(workflow, place))
         Planner(plan, launch).add(workflow)
         return plan
+
+
+def _launch_plans() -> dict[str, object]:
+    flytekit = sys.modules.get("flytekit")
+    return flytekit.LaunchPlan.CACHE if flytekit else {}  # type: ignore[no-any-return]

@@ -100,7 +100,7 @@ class Settings:
             yield self._finding(path, message, "Set it to the connector's host and port.")
         if "waitForReady" not in self.get(path := f"{connector}.defaultServiceConfig"):
             message = "a create that meets a restarting connector spends one of the task's retries"
-            fix = "Give CreateTask and DeleteTask waitForReady and a retryPolicy, as docs/flyte.md does."
+            fix = "Give CreateTask and DeleteTask waitForReady and a retryPolicy (docs/flyte.md)."
             yield self._finding(path, message, fix)
         path = f"{_CONNECTORS}.webApi.caching.maxSystemFailures"
         if (most := self.get(path, int) or 5) < _ENOUGH_FAILURES:

@@ -140,7 +140,10 @@ class Planner:
         fix = "Use bide_flyte.map_task, or give the map a concurrency."
         if self._settings.given:
             return fix
-        return f"{fix} That is needed unless the backend's default-parallelism-behavior is unlimited, which --flyte-config would show."
+        return (
+            f"{fix} On 1.16.5 or later with default-parallelism-behavior unlimited it already "
+            "costs 1, which --flyte-config would show."
+        )
 
     def _is_before(self, *version: int) -> bool:
         return self._launch.version is not None and self._launch.version < version
@@ -205,8 +208,8 @@ class Planner:
         if is_guarded:
             self._plan.note(step, f"{message}; the Watcher replaces no pod that has started")
         else:
-            other = "" if isinstance(task, _MAPS) else ", or task_config=Bide()"
-            self._plan.find(EVICTION, step, message, f"Give it retries=1 or more{other}.")
+            fix = "Give it retries=1 or more, or outside a map task_config=Bide()."
+            self._plan.find(EVICTION, step, message, fix)
 
 
 def place_of(entity: Any, otherwise: Place) -> Place:

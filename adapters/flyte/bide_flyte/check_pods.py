@@ -181,7 +181,7 @@ class Pods:
             for index, container in enumerate(spec.get(field, ())):
                 name = container["name"]
                 is_primary = name == draft.primary and not suffix
-                nearest = next(
+                nearest: Manifest = next(
                     filter(None, map(models.get, (name, f"primary{suffix}", f"default{suffix}"))),
                     {},
                 )

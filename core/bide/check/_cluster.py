@@ -135,9 +135,9 @@ class _Trial:
         if isinstance(answer, ChargedPod):
             return None if pod.guessed else charge_of(answer.spec)
         try:
-            spec = msgspec.convert(manifest, ChargedPod).spec
+            spec = msgspec.json.decode(json.dumps(manifest), type=ChargedPod).spec
             charge = charge_of(spec, self._namespace.limit_ranges or ())
-        except (msgspec.ValidationError, QuantityError):
+        except (msgspec.DecodeError, QuantityError):
             charge = None
         # The server stops at its first objection, and of several quotas names any one. So a quota
         # that is too small is also looked for here.
@@ -195,5 +195,6 @@ def _may_be(made: str, name: str) -> bool:
 
 def _without_account(manifest: Manifest, name: str) -> Manifest:
     """The server would stop at an account that is not there, and say nothing of the rest."""
-    spec = {k: v for k, v in manifest["spec"].items() if (k, v) != ("serviceAccountName", name)}
+    fields = ("serviceAccountName", "serviceAccount")
+    spec = {k: v for k, v in manifest["spec"].items() if k not in fields or v != name}
     return {**manifest, "spec": spec}

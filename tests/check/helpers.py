@@ -1,0 +1,84 @@
+"""Short ways to run a check, and to see the pods that it would try."""
+
+import argparse
+import json
+import subprocess
+import textwrap
+
+import yaml
+
+from bide.check._inputs import Inputs
+from bide.check._modules import Importer
+from bide.check.report import Place
+from bide.plugins import installed_plugins
+from tests.lab.waiting import wait_for
+from tests.serving import BIDE
+
+RETRIED = {"retryStrategy": {"limit": 2, "retryPolicy": "Always"}}
+
+
+def bide_check(*arguments, **options):
+    argv = [*BIDE, "check", *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, check=False, **options)
+
+
+def save(folder, *documents, name="workflow.yaml"):
+    path = folder / name
+    path.write_text(yaml.safe_dump_all(json.loads(json.dumps(documents)), sort_keys=False))
+    return path
+
+
+def module(folder, source, name="flow.py"):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(source))
+    return path
+
+
+def line_at(place):
+    with open(place.file) as file:  # noqa: PTH123
+        return file.read().splitlines()[place.line - 1].strip()
+
+
+def found(report):
+    return [(each.code, each.step) for each in report.findings]
+
+
+def notes(report):
+    return "\n".join(f"{n.step}: {n.message}" for each in report.workflows for n in each.notes)
+
+
+def costs(report):
+    budgets = [budget for workflow in report.workflows for budget in workflow.parallelism]
+    return {node.step: node.slots for budget in budgets for node in budget.nodes}
+
+
+def planned_pods(source, *flags):
+    """By the names of their steps."""
+    parser = argparse.ArgumentParser()
+    installed_plugins().hook.bide_check_options(parser=parser)
+    args = parser.parse_args(list(map(str, flags)), argparse.Namespace(namespace=None))
+    readers = installed_plugins().hook.bide_check_reader(args=args)
+    with Importer() as importer:
+        inputs = Inputs(readers, importer, lenient=False)
+        inputs.read(source, Place("test"))
+    assert inputs.errors == []
+    return {pod.step.name: pod for each in readers for plan in each.plans() for pod in plan.pods}
+
+
+def create(api, namespace, kind, name, version="v1", **fields):
+    return api.create(
+        {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}, namespace
+    )
+
+
+def set_quota(api, namespace, hard, name="team", **spec):
+    create(api, namespace, "ResourceQuota", name, spec={"hard": hard, **spec})
+    wait_for(lambda: api.get("resourcequotas", name, namespace)["status"].get("used"))
+
+
+def sized(name, requests=None, limits=None, **fields):
+    """An Argo template whose main container has these resources and fields."""
+    resources = {"requests": requests or {}, "limits": limits or {}}
+    container = {"image": "busybox", "command": ["true"], "resources": resources, **fields}
+    return {"name": name, "container": container}
