@@ -68,6 +68,12 @@ def test_a_changed_value_keeps_its_quotes_and_its_comment():
     assert "&& (a && b)'\n" in result
 
 
+def test_an_empty_strategy_that_fills_keeps_the_comments_around_it():
+    result = harden_text(f"{ONE}    retryStrategy: {{}}  # for ever\n      # limit: 3\n")
+    assert "    retryStrategy: # for ever\n      retryPolicy: Always\n" in result
+    assert result.endswith("      # limit: 3\n")
+
+
 def test_a_loop_takes_its_comments_and_block_scalars_along():
     text = f"""{SPEC}  parallelism: 2
   templates:

@@ -82,11 +82,15 @@ class Layout:
                 return node.start + len(content.rstrip())
         return end
 
+    def line_end(self, node: Node) -> int:
+        stop = self.end(node)
+        if self.text[stop - 1] in "\r\n":
+            return stop
+        return _REST_OF_LINE.match(self.text, stop).end()  # type: ignore[union-attr]
+
     def _stop(self, node: Node, column: int) -> int:
         """The end of the value's last line, and of any comments indented beneath it."""
-        stop = self.end(node)
-        if self.text[stop - 1] not in "\r\n":
-            stop = _REST_OF_LINE.match(self.text, stop).end()  # type: ignore[union-attr]
+        stop = self.line_end(node)
         while (comment := _COMMENT_LINE.match(self.text, stop)) and len(comment[1]) > column:
             stop = comment.end()
         return stop

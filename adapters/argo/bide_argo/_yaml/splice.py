@@ -175,6 +175,7 @@ class _Splicer:
             if comment := self._comment_on_first_line(node):
                 first, newline, rest = result.partition(self.newline)
                 result = f"{first} {comment}{newline}{rest}"
+            result += text[self.layout.line_end(node) : span.stop]
         return result if result[-1] in "\r\n" else result + self.newline
 
     def _stays_inline(self, node: Node, new: Any) -> bool:
