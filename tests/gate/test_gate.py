@@ -243,7 +243,10 @@ async def test_the_runners_pods_and_an_engines_stand_in_one_line(sandbox, full, 
             assert (await runner.get(full.name, attempt.name)).phase == "queued"
             assert ask(full, "a1") is None
             free(full, "other2")
-            assert by_gate(ask(full, "a2"))
+            if not together:  # it joined the Gate's line only when it first saw room
+                await until(lambda: not ask(full, "a2"))
+                free(full, "a1")
+            assert by_gate(ask(full, "a3"))
             await in_phase(runner, attempt, "running")
 
 

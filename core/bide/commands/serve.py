@@ -14,12 +14,16 @@ import pluggy
 
 from bide.commands.options import add_cluster_options, add_policy_options, site_policy_from
 from bide.commands.text import plain
+from bide.deploy.access import require
+from bide.deploy.permissions import parts_of
 from bide.errors import BideError
 from bide.gate import DEFAULT_PORT, Gate
 from bide.kube import Client
 from bide.plugins import installed_plugins, load_plugins
 from bide.runtime.server import ACTIONS_PER_MINUTE, Server
 from bide.runtime.watcher import Watcher
+from bide.telemetry import endpoint
+from bide.telemetry.logs import JsonLine
 from bide.verdicts.policy import SitePolicy
 
 log = logging.getLogger("bide")
@@ -28,6 +32,27 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_watcher_options(parser)
+    _add_gate_options(parser)
+    add_policy_options(parser)
+    add_cluster_options(parser)
+    parser.add_argument(
+        "--metrics",
+        metavar="[HOST:]PORT",
+        type=endpoint.address,
+        help="answer /metrics, /healthz and /readyz there; :PORT is on every interface",
+    )
+    add_log_option(parser, default="text")
+    installed_plugins().hook.bide_serve_options(parser=parser)
+
+
+def add_log_option(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--log-format", choices=("text", "json"), default=default, help="default: %(default)s"
+    )
+
+
+def add_watcher_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n",
         "--namespace",
@@ -45,19 +70,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--actions-per-minute",
         metavar="N",
-        type=_at_least_one,
+        type=at_least_one,
         default=ACTIONS_PER_MINUTE,
         help="the most pods to end or replace a minute, in each namespace (default: %(default)s)",
     )
-    _add_gate_options(parser)
     parser.add_argument(
         "--finish-preemptions",
         action="store_true",
         help="delete a pod that YuniKorn preempted and failed to delete; this trusts Events",
     )
-    add_policy_options(parser)
-    add_cluster_options(parser)
-    installed_plugins().hook.bide_serve_options(parser=parser)
 
 
 def _add_gate_options(parser: argparse.ArgumentParser) -> None:
@@ -104,14 +125,21 @@ def run(args: argparse.Namespace) -> int:
     plugins.hook.bide_serve_configure(args=args, plugins=plugins)
     handler = logging.StreamHandler()
     handler.setFormatter(_Line("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
-    log.addHandler(handler)
+    if args.log_format == "json":
+        handler.setFormatter(JsonLine())
+        logging.captureWarnings(True)
+    # In JSON, the libraries' lines must be JSON too.
+    (logging.root if args.log_format == "json" else log).addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         asyncio.run(_serve(args, site, plugins))
-    except ExceptionGroup as group:
+    except (ExceptionGroup, BideError) as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, BideError) and args.log_format == "json":
+            log.error("%s", error)
+            return 2
         if isinstance(error, BideError):
             raise error from None
         raise
@@ -136,16 +164,26 @@ async def _serve(args: argparse.Namespace, site: SitePolicy, plugins: pluggy.Plu
         parts: list[Watcher | Gate] = [Watcher(server, namespace) for namespace in namespaces]
         if args.gate:
             parts.append(Gate(server, args.gate_service, args.gate_address, args.gate_port))
-        loops = [part.run() for part in parts]
-        loops += plugins.hook.bide_serve_service(args=args, server=server)
         try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(loop) for loop in (*loops, _announce(server, parts))]
+            async with (
+                endpoint.listening(args.metrics, server.meters, observe=args.observe),
+                asyncio.TaskGroup() as group,
+            ):
+                running = group.create_task(_run(args, server, parts))
                 await stop.wait()
-                for task in tasks:
-                    task.cancel()
+                running.cancel()
         finally:
             await server.reaper.close()
+
+
+async def _run(args: argparse.Namespace, server: Server, parts: list[Watcher | Gate]) -> None:
+    needs = parts_of(args, server.plugins, server.client.namespace)
+    await require(server.client, needs, server.namespaces)
+    loops = [part.run() for part in parts]
+    loops += server.plugins.hook.bide_serve_service(args=args, server=server)
+    async with asyncio.TaskGroup() as group:
+        for loop in (*loops, _announce(server, parts)):
+            group.create_task(loop)
 
 
 async def _announce(server: Server, parts: list[Watcher | Gate]) -> None:
@@ -190,7 +228,7 @@ def _port(text: str) -> int:
     return int(text)
 
 
-def _at_least_one(text: str) -> int:
+def at_least_one(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)

@@ -15,7 +15,7 @@ from bide.verdicts.diagnosis import Action
 from bide.verdicts.mark import is_ignored
 from bide.verdicts.objects import Pod, Status
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError
-from bide.verdicts.queue import CLAIMANT_ANNOTATION, diagnose_never_fits
+from bide.verdicts.queue import ATTEMPT_LABEL, CLAIMANT_ANNOTATION, diagnose_never_fits
 from bide.verdicts.usage import Usage
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class Desk:
         self.quotas = server.shared(Quotas, namespace)
         self._server, self._namespace = server, namespace
         self._queue = self.quotas.queue
+        self.meter = server.meters.of("gate", namespace)
         self._askers: dict[str, _Asker] = {}
         self._policy_in = lru_cache(1024)(self._read_policy)
 
@@ -61,7 +62,7 @@ class Desk:
 
     async def never(self, pod: Pod, charge: Charge) -> Status | None:
         """Refuse a pod that no wait can help. That is final, so the quotas are read again."""
-        if not self._queue.usage.never_fits(charge):
+        if _is_runners(pod) or not self._queue.usage.never_fits(charge):
             return None
         fresh, path = Usage(), core_path("resourcequotas", self._namespace)
         async for quotas, _ in pages(self._server.client, path, ResourceQuota):
@@ -81,16 +82,18 @@ class Desk:
         if queue.might_go(key):
             self.quotas.advance()
         if queue.take(key, now) or not (standing := queue.standing(key)):
+            self.meter.acted("admit")
             return None
         policy = self._policy_in(pod.metadata.annotations.get(POLICY_ANNOTATION, "{}"))
         verdict = decide(standing.diagnosis(), policy, History(asker.since), now)
-        if verdict.action is Action.FAIL and CLAIMANT_ANNOTATION not in pod.metadata.annotations:
+        if verdict.action is Action.FAIL and not _is_runners(pod):
             queue.leave(key)
             del self._askers[key]
             return self._for_good(pod, verdict)
         # Both engines wait on these words. Flyte reads figures that follow `requested:` or
         # `limited:`, and fails the task if they are equal, so the evidence has neither.
         message = f"{MESSAGE_PREFIX}exceeded quota, so not yet: {verdict.evidence}"
+        self.meter.acted("hold", self.meter.judged(verdict).cause)
         return Status(403, "Forbidden", message)
 
     def forget_stale(self) -> None:
@@ -109,7 +112,11 @@ class Desk:
     def _for_good(self, pod: Pod, verdict: Verdict) -> Status | None:
         """413 is the one code on which every engine, old or new, ends the task with our message."""
         reason = "WouldRefuse" if self._server.observe else "Refused"
-        log.info("%s/%s %s: %s", self._namespace, pod.metadata.name, reason, verdict.message)
+        action = "would-refuse" if self._server.observe else "refuse"
+        self.meter.acted(action, self.meter.judged(verdict).cause)
+        name, text = pod.metadata.name, verdict.message
+        fields = self.meter.fields(reason, text, pod=name)
+        log.info("%s/%s %s: %s", self._namespace, name, reason, text, extra=fields)
         return (
             None if self._server.observe else Status(413, "RequestEntityTooLarge", verdict.message)
         )
@@ -120,3 +127,8 @@ class Desk:
         except PolicyError as error:
             log.warning("%s cannot be used, so the server's applies: %s", POLICY_ANNOTATION, error)
             return self._server.site.resolve(Policy())
+
+
+def _is_runners(pod: Pod) -> bool:
+    """A Runner keeps its own clock, and fails a hopeless pod itself."""
+    return ATTEMPT_LABEL in pod.metadata.labels

@@ -19,6 +19,7 @@ from bide.kube import ApiError
 from bide.kube.backoff import pause_after
 from bide.runtime.cap import Cap
 from bide.runtime.server import Server
+from bide.telemetry.meter import FAILED_OPEN
 from bide.verdicts.charge import ChargedPod, charge_of
 from bide.verdicts.objects import Fields, Pod, Status
 
@@ -81,6 +82,8 @@ class Gate:
         self._trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._reached = asyncio.Event()
         self._complaints = Cap(6)
+        for name, desk in self._desks.items():
+            desk.meter.follow(self.ready, desk.quotas.informers, self._leaders.get(name))
 
     async def run(self) -> None:
         application = web.Application(client_max_size=_LARGEST_REVIEW)
@@ -179,6 +182,7 @@ class Gate:
             try:
                 answer = await self._answer(question, body if request.path == ADMIT_PATH else None)
             except Exception as error:  # a plugin's, the leader's or the API server's
+                self._desks[question.namespace].meter.problems[FAILED_OPEN] += 1
                 self._complain(f"the Gate lets a pod through, as it met {error!r}")
         if not isinstance(answer, bytes):
             response = {"uid": question.uid, "allowed": answer is None, "status": answer}

@@ -45,6 +45,11 @@ class Leaders:
         await self._lease.contested.wait()
         await self._informer.current.wait()
 
+    @property
+    def held(self) -> bool:
+        """Whether this replica is the one that orders."""
+        return self.orderer() == self._own
+
     def orderer(self) -> str | None:
         """The address of the Gate that orders, which may be our own. None if no Gate does."""
         if address := self._holder(RUNNER_LEASE):

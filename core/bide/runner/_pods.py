@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from bide.kube import Client, Informer, core_path
-from bide.runner._record import ATTEMPT_LABEL, record_of
+from bide.runner._record import record_of
 from bide.runtime.event_index import EventIndex
 from bide.verdicts.objects import Pod
+from bide.verdicts.queue import ATTEMPT_LABEL
 
 
 class Pods:

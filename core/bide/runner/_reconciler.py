@@ -22,6 +22,7 @@ from bide.kube.backoff import pause_after
 from bide.runner._attempt import Attempt, Phase, RunnerError
 from bide.runner._judgement import Judgement, timed_out, vanished
 from bide.runner._launcher import Launcher
+from bide.runner._metering import count_change, present
 from bide.runner._pods import Pods
 from bide.runner._record import Record, State, aborted
 from bide.runner._store import Store
@@ -67,6 +68,8 @@ class Reconciler:
             self._may_write,
         )
         self._lease = Lease(client, namespace, RUNNER_LEASE, self._look_at_all)
+        if server.gate_address:
+            self._lease.identity += f"@{server.gate_address}"
         self._informers = (
             self.store.informer,
             *self._pods.informers,
@@ -77,10 +80,11 @@ class Reconciler:
         self._busy: dict[str, bool] = {}
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._cap, self._cap_notice = Cap(server.actions_per_minute), Cap(1)
+        self._meter = meter = server.meters.of("runner", namespace)
+        meter.follow(self.ready, self._informers, self._lease)
+        meter.present = lambda: present(meter, self.store.records.values())
 
     async def run(self) -> None:
-        if address := self._server.gate_address:
-            self._lease.identity += f"@{address}"
         loops = (self.store.informer, *self._pods.informers, self._launcher.quotas, self._reporter)
         async with asyncio.TaskGroup() as tasks:
             for loop in (*loops, self._lease):
@@ -209,6 +213,7 @@ class Reconciler:
         if any(not self._server.reaper.is_removing(pod.metadata.uid) for pod in strays):
             async with self._calls:
                 record = await self.store.read(name)  # the watch on records may be behind
+            self._busy[name] = True  # look again, at whatever has come meanwhile
         for pod in pods:
             number = record.generation_of(pod) if record else None
             wanted = record and not record.state.phase.finished
@@ -299,6 +304,7 @@ class Reconciler:
             return True
         if not (await self._may_write() and await self.store.write(record, state)):
             return False
+        count_change(self._meter, old, state)
         if verdict.action is not Action.NONE and verdict.cause not in _ROUTINE and not state.place:
             self._say(name, pod, verdict.action.title(), verdict.message, verdict.cause)
         return True
@@ -331,6 +337,8 @@ class Reconciler:
                 return
             work.said.add(said)
         text = MESSAGE_PREFIX + text.removeprefix(MESSAGE_PREFIX)
-        log.info("%s/%s %s: %s", self._namespace, name, reason, text)
+        self._meter.said(reason, text)
+        fields = self._meter.fields(reason, text, attempt=name, pod=pod and pod.metadata.name)
+        log.info("%s/%s %s: %s", self._namespace, name, reason, text, extra=fields)
         if pod:
             self._reporter.say(pod.metadata, reason, topic, text, warning=reason != "Wait")

@@ -16,11 +16,10 @@ from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.objects import Fields, Metadata, Pod
-from bide.verdicts.queue import CLAIMANT_ANNOTATION
+from bide.verdicts.queue import ATTEMPT_LABEL, CLAIMANT_ANNOTATION
 
 FORMAT_VERSION = 1
 RECORD_LABEL, RECORD_KIND = "bide/record", "attempt"
-ATTEMPT_LABEL = "bide/attempt"
 RECORD_NAME = re.compile(r"bide-[a-z0-9-]{0,28}[0-9a-f]{20}")
 
 SUBMITTED = Verdict(Action.WAIT, "queued", "the pod is yet to be created", "", None)

@@ -31,7 +31,7 @@ class Quotas:
 
     def __init__(self, server: Server, namespace: str) -> None:
         client = server.client
-        self.queue = FairQueue()
+        self.queue = server.meters.queues[namespace] = FairQueue()
         self.on_turn: Callable[[str], None] = lambda key: None
         self._quotas = Informer(
             client, core_path("resourcequotas", namespace), ResourceQuota, on_change=self._on_quota

@@ -8,6 +8,7 @@ import pluggy
 
 from bide.kube import Client
 from bide.runtime.reaper import Reaper
+from bide.telemetry.meter import Meters
 from bide.verdicts.policy import SitePolicy
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Server:
     # Where other replicas reach this one's Gate, if it has one.
     gate_address: str = ""
     reaper: Reaper = field(init=False)
+    meters: Meters = field(init=False, default_factory=Meters)
     _shared: dict[object, Any] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:

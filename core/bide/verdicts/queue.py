@@ -23,7 +23,8 @@ from bide.verdicts.diagnosis import Diagnosis
 from bide.verdicts.quota import Shortfall
 from bide.verdicts.usage import Demand, Slot, Usage
 
-# A pod that carries this names its own claimant.
+# The Runner gives its pods the label. A pod with the annotation names its own claimant.
+ATTEMPT_LABEL = "bide/attempt"
 CLAIMANT_ANNOTATION = "bide/claimant"
 
 PATIENCE = 5.0
