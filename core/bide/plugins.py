@@ -87,6 +87,18 @@ class Hooks:
     ) -> Coroutine[Any, Any, None] | None:
         """Give a loop to run beside the Watchers. `server` is a `bide.runtime.server.Server`."""
 
+    @_hookspec
+    def bide_serve_part(self, args: argparse.Namespace) -> Any:
+        """Give the `bide.deploy.terms.Part` that says what that loop needs, if it is to run."""
+
+    @_hookspec
+    def bide_manifests_options(self, parser: argparse.ArgumentParser) -> None:
+        """Add flags to `bide manifests`."""
+
+    @_hookspec
+    def bide_manifests_settings(self, args: argparse.Namespace) -> Any:
+        """Give the `bide.deploy.terms.Settings` that those flags add to the server's pod."""
+
 
 class _BuiltIn:
     @hookimpl(trylast=True)

@@ -1,6 +1,8 @@
 """Argo's answers to bide's hooks. Every `bide` command loads this, so it imports little."""
 
 import argparse
+from collections.abc import Coroutine
+from typing import Any
 
 from bide.plugins import hookimpl
 from bide.verdicts.decision import Verdict
@@ -63,3 +65,38 @@ def bide_check_reader(args: argparse.Namespace) -> object:
 @hookimpl
 def bide_commands() -> dict[str, tuple[str, str]]:
     return {"harden": ("bide_argo.command", "rewrite Argo YAML to survive platform faults")}
+
+
+@hookimpl
+def bide_serve_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-argo-jobs",
+        action="store_true",
+        help="leave alone the Jobs that Argo's resource templates make, and need no access to Jobs",
+    )
+
+
+@hookimpl
+def bide_serve_service(args: argparse.Namespace, server: Any) -> Coroutine[Any, Any, None] | None:
+    from bide_argo.jobs import mind_jobs
+
+    return None if args.no_argo_jobs else mind_jobs(server)
+
+
+@hookimpl
+def bide_serve_part(args: argparse.Namespace) -> object:
+    from bide_argo.deploy import JOBS
+
+    return None if args.no_argo_jobs else JOBS
+
+
+@hookimpl
+def bide_manifests_options(parser: argparse.ArgumentParser) -> None:
+    bide_serve_options(parser)
+
+
+@hookimpl
+def bide_manifests_settings(args: argparse.Namespace) -> object:
+    from bide_argo.deploy import settings
+
+    return settings(args)

@@ -85,6 +85,27 @@ def bide_serve_service(args: argparse.Namespace, server: Any) -> Coroutine[Any, 
 
 
 @hookimpl
+def bide_serve_part(args: argparse.Namespace) -> object:
+    from bide_flyte.deploy import CONNECTOR
+
+    return CONNECTOR if args.connector else None
+
+
+@hookimpl
+def bide_manifests_options(parser: argparse.ArgumentParser) -> None:
+    from bide_flyte.deploy import add_options
+
+    add_options(parser)
+
+
+@hookimpl
+def bide_manifests_settings(args: argparse.Namespace) -> object:
+    from bide_flyte.deploy import settings
+
+    return settings(args)
+
+
+@hookimpl
 def bide_diagnose(observation: Observation) -> Diagnosis | None:
     return _serving.diagnose_system_error(observation)
 

@@ -15,6 +15,7 @@ _COMMANDS = {
     "check": ("bide.commands.check", "before a run, find what can never start or will starve"),
     "demo": ("bide.commands.demo", "watch bide at work, on a private cluster"),
     "explain": ("bide.commands.explain", "give the verdict on a pod or an API error"),
+    "manifests": ("bide.commands.manifests", "print what to apply to run bide in a cluster"),
     "sandbox": ("bide.commands.sandbox", "run a command against a private cluster"),
     "serve": ("bide.commands.serve", "watch namespaces, and act on the verdicts"),
     "why": ("bide.commands.why", "show what a run or a namespace waits on, and until when"),

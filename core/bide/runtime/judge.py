@@ -8,6 +8,7 @@ from typing import Any
 import pluggy
 
 from bide.runtime.ledger import Entry
+from bide.telemetry.meter import Tally
 from bide.verdicts.clocks import Clocks, SharedClocks
 from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Diagnosis, Observation
@@ -47,6 +48,8 @@ class Case:
     not_before: float = 0.0
     # Until when the pod holds its place under the cap, so that a repeated write counts once.
     admitted_until: float = 0.0
+    # The verdict under which the metrics count the pod.
+    tally: Tally | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,6 +71,9 @@ class Watcher:
         self._actor = Actor(
             server, self._judge, self._ledger, self._agenda, self._tasks, self._say, self._may_act
         )
+        self._meter = meter = server.meters.of("watcher", namespace)
+        meter.follow(self.ready, self._informers, self._lease)
+        meter.present = lambda: (case.tally for case in self._cases.values())
 
     async def run(self) -> None:
         async with self._tasks:
@@ -149,6 +152,7 @@ class Watcher:
         mark, uid = read_mark(pod), pod.metadata.uid
         if mark and mark.ended_at is not None:
             self._on_verdict(pod, mark.verdict)
+            case.tally = self._meter.judged(mark.verdict, case.tally)
             self._actor.go_on_ending(pod, task, case, mark, now)
             return
         entry = self._ledger.entry(pod, task)
@@ -159,6 +163,7 @@ class Watcher:
         found = self._judge.examine(pod, task, seen, case, entry, now)
         verdict = found.verdict
         self._on_verdict(pod, verdict)
+        case.tally = self._meter.judged(verdict, case.tally)
         if verdict.action is Action.NONE:
             if mark and mark.action is not Action.NONE:
                 self._actor.store(found, case, now)
@@ -217,5 +222,7 @@ class Watcher:
             if said in case.said:
                 return
             case.said += (sys.intern(said),)
-        log.info("%s/%s %s: %s", meta.namespace, meta.name, reason, text)
+        self._meter.said(reason, text)
+        fields = self._meter.fields(reason, text, pod=meta.name, uid=meta.uid)
+        log.info("%s/%s %s: %s", meta.namespace, meta.name, reason, text, extra=fields)
         self._reporter.say(meta, reason, topic, text, warning=reason != "Wait")

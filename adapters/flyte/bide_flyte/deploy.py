@@ -1,0 +1,94 @@
+"""Flyte's part in `bide manifests`, and the connector's permissions."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+from bide.deploy.permissions import RUNNER
+from bide.deploy.terms import FILES, Part, Permission, Port, Settings, namespace_name, pods_of
+from bide.errors import BideError
+from bide.verdicts.duration import format_duration
+from bide_flyte._connector.defaults import read_defaults
+from bide_flyte.backend import read_backend
+
+CONNECTOR = Part(
+    "connector",
+    (Permission("flyteworkflows.flyte.lyft.com", ("get",), "Check each caller's run"), *RUNNER),
+)
+
+_PORT = 8000
+# The pods that hold propeller, as Flyte's charts name them.
+_PROPELLERS = {
+    "key": "app.kubernetes.io/name",
+    "operator": "In",
+    "values": ["flytepropeller", "flyte-binary"],
+}
+_WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
+_LABEL = re.compile(rf"((?:[a-z0-9][-a-z0-9.]*/)?{_WORD})=({_WORD})", re.ASCII)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("Flyte")
+    group.add_argument("--connector", action="store_true", help="add the connector")
+    group.add_argument("--connector-logs", metavar="URL", help="as for `bide serve`")
+    group.add_argument(
+        "--propeller-namespace",
+        metavar="NS",
+        type=namespace_name,
+        help="only propeller, in this namespace, is admitted to the connector (default: flyte)",
+    )
+    group.add_argument(
+        "--propeller-label",
+        metavar="KEY=VALUE",
+        type=_label,
+        action="append",
+        default=[],
+        help="a label of propeller's pods (default: as in Flyte's charts)",
+    )
+    group.add_argument(
+        "--flyte-config",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="the backend's configuration; only the settings that bide reads are copied",
+    )
+
+
+def settings(args: argparse.Namespace) -> Settings:
+    flags, ports, files = [], [], {}
+    if args.flyte_config:
+        flags.append(f"--flyte-config={FILES}/flyte.yaml")
+        files["flyte.yaml"] = _extract(args.flyte_config)
+    if args.connector:
+        if args.observe:
+            raise BideError("an observer runs no pods: drop --observe or --connector")
+        flags.append(f"--connector=0.0.0.0:{_PORT}")
+        flags += [f"--connector-logs={args.connector_logs}"] if args.connector_logs else []
+        given = {"matchLabels": dict(args.propeller_label)}
+        pods = given if args.propeller_label else {"matchExpressions": [_PROPELLERS]}
+        propeller = pods_of(args.propeller_namespace or "flyte") | {"podSelector": pods}
+        ports.append(Port("connector", _PORT, (propeller,)))
+    elif args.connector_logs or args.propeller_namespace or args.propeller_label:
+        raise BideError(
+            "--connector-logs, --propeller-namespace and --propeller-label need --connector"
+        )
+    return Settings(tuple(flags), tuple(ports), files)
+
+
+def _extract(files: list[Path]) -> str:
+    """Only what the server reads. The rest holds the passwords of Flyte's database and storage."""
+    backend = read_backend(files)
+    k8s = {
+        "image-pull-backoff-grace-period": format_duration(backend.pull_grace),
+        **{f"default-{field}": values for field, values in read_defaults(files).items()},
+    }
+    propeller = {"node-config": {"ignore-retry-cause": backend.ignore_retry_cause}}
+    return json.dumps({"plugins": {"k8s": k8s}, "propeller": propeller}, ensure_ascii=False)
+
+
+def _label(text: str) -> tuple[str, str]:
+    if not (found := _LABEL.fullmatch(text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is no label; write KEY=VALUE")
+    return found[1], found[2]

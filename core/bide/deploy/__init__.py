@@ -1,0 +1,1 @@
+"""What bide needs of a cluster: its permissions, their check at start, and its manifests."""

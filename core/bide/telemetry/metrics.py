@@ -1,0 +1,58 @@
+"""A server's meters, as Prometheus reads them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from bide.telemetry.meter import Meters
+
+# Not `namespace`: Prometheus gives that label to bide's own pod, and would rename ours.
+_SERVED = "served_namespace"
+
+
+def registry_of(meters: Meters, *, observe: bool) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_Reader(meters, observe))
+    ProcessCollector(registry=registry)
+    return registry
+
+
+class _Reader(Collector):
+    def __init__(self, meters: Meters, observe: bool) -> None:
+        self._meters = meters
+        self._about = [version("bide"), "observe" if observe else "act"]
+
+    def collect(self) -> Iterator[Metric]:
+        where = ["part", _SERVED]
+        by_verdict = [*where, "cause", "action"]
+        info = GaugeMetricFamily("bide_info", "Always 1.", labels=["version", "mode"])
+        verdicts = CounterMetricFamily("bide_verdicts", "Verdicts reached.", labels=by_verdict)
+        tasks = GaugeMetricFamily("bide_tasks", "Tasks by present verdict.", labels=by_verdict)
+        actions = CounterMetricFamily("bide_actions", "What bide did.", labels=by_verdict)
+        problems = CounterMetricFamily(
+            "bide_problems", "What kept bide from its job.", labels=[*where, "problem"]
+        )
+        leader = GaugeMetricFamily("bide_leader", "1 if this replica decides.", labels=where)
+        watching = GaugeMetricFamily("bide_watching", "1 while every watch is up.", labels=where)
+        queue = GaugeMetricFamily("bide_queue_length", "Pods in line for quota.", labels=[_SERVED])
+
+        info.add_metric(self._about, 1)
+        for own, meter in self._meters.all.items():
+            leader.add_metric(own, leads := meter.leads())
+            watching.add_metric(own, meter.sees())
+            present = Counter(meter.present() if leads else ())
+            for tally in meter.tallies.values():
+                verdicts.add_metric([*own, tally.cause, str(tally.action)], tally.count)
+                if present[tally]:
+                    tasks.add_metric([*own, tally.cause, str(tally.action)], present[tally])
+            for (action, cause), count in meter.actions.items():
+                actions.add_metric([*own, cause, action], count)
+            for problem, count in meter.problems.items():
+                problems.add_metric([*own, problem], count)
+        for namespace, line in self._meters.queues.items():
+            queue.add_metric([namespace], len(line))
+        yield from (info, verdicts, tasks, actions, problems, leader, watching, queue)
