@@ -6,6 +6,7 @@ It needs what the tests' lab needs: root, and both engines on PATH.
 import argparse
 import os
 import sys
+import traceback
 
 from benchmarks.quota import rows
 from benchmarks.quota.bench import Bench
@@ -24,13 +25,20 @@ def main() -> None:
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
     if reason := Lab.missing() or Argo.missing() or Flyte.missing():
         sys.exit(reason)
+    failed = []
     with Lab() as lab:
         bench = Bench(lab)
         for name in chosen:
             print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
-            for line in ROWS[name](bench):
-                print(f"  {line}  [load {os.getloadavg()[0]:.0f}]", flush=True)
+            try:
+                for line in ROWS[name](bench):
+                    print(f"  {line}  [load {os.getloadavg()[0]:.0f}]", flush=True)
+            except Exception:  # the other rows take too long to lose
+                traceback.print_exc()
+                failed.append(name)
             bench.clear()
+    if failed:
+        sys.exit(f"these rows did not finish: {', '.join(failed)}")
 
 
 main()

@@ -73,6 +73,7 @@ async def test_waiting_pods_follow_a_quota_that_is_edited(start, space):
         ]
         await in_phase(runner, dropped, "queued", place=3)
         await runner.abort(space.name, dropped.name)
+        assert {attempt.key for attempt in runner.unfinished(space.name)} == {"1", "4"}
         space.set_quota({"cpu": "5"})
         assert (await runner.wait(space.name, small.name)).phase == "succeeded"
         space.set_quota({"cpu": "3"})

@@ -161,6 +161,11 @@ class Runner:
         record = await self._find(namespace, name)
         return self._reconcilers[namespace].view(record) if record else None
 
+    def unfinished(self, namespace: str) -> list[Attempt]:
+        """Every attempt that has yet to finish, as its record last showed it."""
+        records = self._store(namespace).records.values()
+        return [record.attempt() for record in records if not record.state.phase.finished]
+
     async def wait(self, namespace: str, name: str) -> Attempt:
         """Return once the attempt has finished. One whose record is deleted counts as aborted."""
         store, last = self._store(namespace), None
