@@ -18,7 +18,7 @@ def call(name, template, **fields):
 
 
 def narrow_dag(image):
-    """Two of five items start. The other three, and `other`, wait. `last` is not yet due."""
+    """Of five items and `other`, two start and four wait. `last` is not yet due."""
     tasks = [
         call("item", "work", withSequence={"count": "5"}),
         call("other", "work"),

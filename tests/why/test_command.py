@@ -70,6 +70,15 @@ def test_the_deadline_is_the_servers_when_there_is_one(cluster, stage):
     assert " fail in 4h5" in text
 
 
+def test_other_commands_load_none_of_it():
+    argv = [sys.executable, "-X", "importtime", "-m", "bide", "--help"]
+    done = subprocess.run(argv, capture_output=True, text=True, check=True)
+
+    assert "what a run or a namespace waits on" in " ".join(done.stdout.split())
+    assert "bide.plugins" in done.stderr
+    assert "why" not in done.stderr
+
+
 def test_yaml_and_json_say_the_same(cluster, stage):
     stage.pod("p", running())
     stage.report("p", phase="Succeeded")

@@ -36,7 +36,7 @@ def test_steps_that_parallelism_holds_back_are_counted(lab, namespace):
     steps = settled(lab.kubeconfig, namespace, "wf/narrow-steps", {MISSING: 1, HELD: 3})
 
     assert "last" not in tasks(dag) | tasks(steps)
-    assert tasks(dag)["other"]["evidence"] == "template main has parallelism 2, and 2 are active"
+    assert dag["groups"][0]["evidence"] == "template main has parallelism 2, and 2 are active"
     assert tasks(steps)["item(3)"]["evidence"] == "the workflow has parallelism 1, and 1 is active"
 
 

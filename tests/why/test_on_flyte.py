@@ -57,7 +57,7 @@ def test_maps_sub_workflows_dynamic_nodes_and_bide_tasks_each_show_their_wait(la
         "item (n0)[4]": "parallelism",
         "large (n1)": "quota-full",
         "inner (n2)/queued (n0)": "quota-full",
-        "inner (n2)/a-node-with-a-long-name/typo (n0)": "image-missing",
+        "inner (n2)/innermost (a-node-with-a-long-name)/typo (n0)": "image-missing",
         "made (n3)/dn0": "image-missing",
     }
     assert found["served"] is True

@@ -118,6 +118,14 @@ def test_nodes_that_cannot_be_read_leave_the_pods(status, note):
     assert note in report.notes[0]
 
 
+def test_a_resource_template_that_retries_for_quota_waits_on_the_quota():
+    refused = "main: Error (exit code 64): no more retries Error from server (Forbidden): "
+    failed = node("run(0)", "Failed", end=5, message=refused + QUOTA.format(limit=3))
+    made = workflow(node("run", "Running", "Retry"), failed)
+
+    assert standings(answer(99, argo=made)) == {"run": "waiting quota-full"}
+
+
 def test_a_loop_over_an_earlier_steps_result_is_counted_in_a_referenced_template():
     loop = {"name": "item", "withParam": "{{steps.list.outputs.result}}"}
     template = {"name": "main", "parallelism": 1, "steps": [[{"name": "list"}], [loop]]}

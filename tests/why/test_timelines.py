@@ -61,6 +61,17 @@ def test_the_users_init_container_is_work_and_the_engines_is_not():
     ]
 
 
+def test_a_pod_on_its_way_out_has_failed_and_its_work_stays_work():
+    exited = pod("exited", ran(5, 50, 1), running("wait"), engine="argo", phase="Running")
+    deleted = pod("deleted", running(at=5), phase="Running")
+    deleted["metadata"]["deletionTimestamp"] = deleted["metadata"]["creationTimestamp"]
+    report = answer(60, pods=[exited, deleted])
+
+    assert standings(report) == {"exited": "failed exited", "deleted": "failed deleted"}
+    assert report.waited == {"starting": 10}
+    assert report.worked == 45 + 55
+
+
 def test_the_servers_mark_outlasts_the_events():
     done = pod("p", ran(70, 80), phase="Succeeded", annotations=mark("p"))
 

@@ -101,6 +101,8 @@ class _Reading:
                     f"{retry.message or 'Argo will try again'} after: {last.message}"
                 )
                 waiting = Diagnosis(terms.RETRYING, evidence, "The next try starts by itself.")
+                if (refused := tries[-1].diagnosis) and refused.cause is causes.QUOTA_FULL:
+                    waiting = refused  # a resource template waits for quota by trying again
                 tries.append(Try(state=State.WAITING, began=last.ended, diagnosis=waiting))
         retried = [each.name for each in retries if each and self._is_only_bides(each)]
         return Step(

@@ -15,6 +15,7 @@ from bide.verdicts.diagnosis import Action, Diagnosis, Observation
 from bide.verdicts.mark import is_ignored, read_mark
 from bide.verdicts.objects import Container, Event, Metadata, OwnerReference, Pod, PodSpec, epoch
 from bide.verdicts.policy import Policy
+from bide.verdicts.rules.endings import diagnose_ending
 from bide.why import terms
 from bide.why.evidence import Evidence
 from bide.why.terms import State, Step, Try, cause_named, read_verdict
@@ -132,7 +133,7 @@ class Teller:
 
         signs = [sign for life in lives for sign in life]
         first = min((at for at, _ in signs), default=None)
-        if not standing.state.finished:
+        if not standing.state.finished or (pod and not end):
             end = self._now
         start = min(filter(None, (attempt.began, first)), default=None)
         end = end or max((at for at, _ in signs), default=None)
@@ -172,7 +173,8 @@ class Teller:
             return _plain(attempt)
         if cause is causes.SUCCEEDED:
             return _standing(State.SUCCEEDED, diagnosis)
-        if pod.finished or (mark and mark.ended_at):
+        ending = not cause.wait and diagnose_ending(pod, ())
+        if pod.finished or ending or (mark and mark.ended_at):
             return _standing(State.FAILED, diagnosis)
         if verdict.action is Action.NONE:
             return _standing(State.RUNNING, diagnosis)

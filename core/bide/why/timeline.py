@@ -14,6 +14,7 @@ from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Event, Pod, epoch
+from bide.verdicts.rules.endings import diagnose_ending
 from bide.why.snapshot import run_time
 from bide.why.terms import UNRECORDED, cause_named, read_verdict
 
@@ -90,29 +91,26 @@ class Historian:
                 work.append((ended, causes.STARTING.name))
             ends.append(ended)
 
-        waits = _is_trouble(present.cause) and not pod.finished
+        regular = [s for s in pod.status.container_statuses if s.name not in helpers]
+        over = pod.finished or (bool(regular) and all(s.state.terminated for s in regular))
+        at_work = any(status.state.running for status in regular)
+        waits = _is_trouble(present.cause) and not (over or at_work or diagnose_ending(pod, ()))
         troubles = self._troubles(events, present.cause.name if waits else "", bound)
         if (mark := read_mark(pod)) and mark.clocks.running:
             cause = mark.clocks.running.partition(" ")[0]
             if all(cause != seen for _, seen in troubles):
                 troubles.append((mark.clocks.since, cause))
-        main_began = min(
-            (
-                began
-                for status in pod.status.container_statuses
-                if status.name not in helpers and (began := run_time(status)[0])
-            ),
-            default=None,
-        )
+        main_began = min(filter(None, (run_time(s)[0] for s in regular)), default=None)
         if main_began and not waits:
             troubles = [sign for sign in troubles if sign[0] < main_began]
         signs = [(max(at, created), cause) for at, cause in signs + troubles + work]
         last = max(reversed(signs), key=lambda sign: sign[0])
         if waits and last[1] != present.cause.name:
-            signs.append((max(last[0], present.since or 0.0), present.cause.name))
+            began = max(last[0], present.since or 0.0, *filter(None, ends))
+            signs.append((began, present.cause.name))
         if mark and mark.ended_at:
             return signs, mark.ended_at
-        if pod.finished:
+        if over:
             return signs, max(filter(None, ends), default=max(at for at, _ in signs))
         return signs, None
 
