@@ -1,0 +1,160 @@
+"""The output of `bide manifests` on a real kubelet, under both real engines.
+
+No other bide runs, so all that happens is done by its pods, with its own service account.
+"""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from tests.argo.test_watcher import assert_failed_for, single, step
+from tests.deploy.helpers import kubectl, total
+from tests.deploy.installed import HOME, Installed
+from tests.flyte.connecting import WORKFLOWS, documented_backend, records, set_quota
+from tests.flyte.connecting import Gate as Door
+from tests.flyte.test_watcher import WORKFLOWS as NATIVE
+from tests.gate.test_gate import ask, by_gate
+from tests.lab.services import services
+from tests.lab.waiting import wait_for
+from tests.serving import bide_events
+
+pytestmark = [pytest.mark.argo, pytest.mark.flyte, pytest.mark.timeout(1500)]
+
+
+@pytest.fixture(scope="module")
+def spaces(lab, argo, flyte):
+    return SimpleNamespace(
+        argo=argo.namespace(), flyte=flyte.namespace(), small=argo.namespace(), line=lab.namespace()
+    )
+
+
+@pytest.fixture(scope="module")
+def bide(lab, flyte, spaces):
+    policy = lab.write("policy.toml", 'fail_grace = "8s"\n')
+    # Told of this limit, the Watcher replaces a throttled pod after 30 s.
+    limit = {"plugins": {"k8s": {"image-pull-backoff-grace-period": "60s"}}}
+    flags = ["-n", ",".join(vars(spaces).values()), "--gate", "--connector", f"--policy={policy}"]
+    flags.append(f"--flyte-config={lab.write('limit.yaml', json.dumps(limit))}")
+    with services(lab), Installed(lab, *flags) as installed:
+        backend = documented_backend()
+        connector = backend["plugins"]["connector-service"]["connectors"]["bide"]
+        connector["endpoint"] = installed.address("bide-connector")
+        with flyte.configured(backend):
+            installed.await_ready()
+            yield installed
+
+
+def test_a_mistyped_image_is_ended_under_argo(lab, argo, spaces, bide):
+    image = lab.missing_image()
+    workflow = argo.wait(spaces.argo, argo.submit(spaces.argo, single(step(image))))
+
+    assert_failed_for(image, workflow, attempts=1)
+    assert "fail_grace=8s" in workflow["status"]["message"]
+    labels = {"served_namespace": spaces.argo, "cause": "image-missing", "action": "end"}
+    assert bide.total("bide_actions_total", part="watcher", **labels) == 1
+    [line] = [
+        x for x in bide.log() if (x.get("reason"), x.get("namespace")) == ("Ended", spaces.argo)
+    ]
+    assert line["cause"] == "image-missing"
+
+
+def test_under_flyte_a_mistyped_image_is_ended_and_a_throttled_pod_replaced(
+    lab, flyte, spaces, bide
+):
+    image, registry = lab.missing_image(), lab.throttled_registry()
+    throttled, mistyped = (
+        flyte.run(NATIVE, "in_main", namespace=spaces.flyte, env={"IMAGE": each})
+        for each in (registry.image(flyte.image), image)
+    )
+    wait_for(lambda: bide_events(lab.api, spaces.flyte, "BideReplaced"), 180)
+    registry.open()
+
+    assert mistyped.wait() == "FAILED"
+    assert "bide: image-missing: " in mistyped.error() and image in mistyped.error()
+    assert throttled.wait() == "SUCCEEDED", throttled.error()
+    assert len(throttled.attempts("n0")) >= 2
+    assert bide.total("bide_actions_total", cause="pull-throttled", action="replace") >= 1
+
+
+def test_the_gate_refuses_a_step_that_can_never_fit(lab, argo, spaces, bide):
+    set_quota(lab.api, spaces.small, **{"requests.example.com/device": "1"})
+    greedy = step(lab.busybox)
+    greedy["container"]["resources"] = {"limits": {"example.com/device": "2"}}
+    workflow = argo.wait(spaces.small, argo.submit(spaces.small, single(greedy)), 180)
+
+    assert workflow["status"]["phase"] in ("Failed", "Error")
+    assert "bide: quota-never-fits" in workflow["status"]["message"]
+    assert bide.total("bide_actions_total", cause="quota-never-fits", action="refuse") >= 1
+
+
+def test_the_gate_keeps_one_order_through_its_service(lab, spaces, bide):
+    """The test asks as an engine would. Its pods are too large for the node, and never run."""
+    space = SimpleNamespace(api=lab.api, name=spaces.line)
+    set_quota(lab.api, space.name, requests_cpu="2000")
+    assert not ask(space, "x1", "1000") and not ask(space, "y1", "1000")
+
+    def free(name):
+        lab.api.delete("pods", name, space.name, grace=0)
+        quota = ("resourcequotas", "team", space.name)
+        wait_for(lambda: lab.api.get(*quota)["status"]["used"]["requests.cpu"] == "1k")
+
+    wait_for(lambda: by_gate(ask(space, "a1", "1000")))
+    assert by_gate(ask(space, "a2", "1000")) and by_gate(ask(space, "b1", "1000"))
+    free("x1")
+    assert by_gate(ask(space, "b1", "1000"))
+    wait_for(lambda: not ask(space, "a2", "1000"))
+    free("y1")
+    assert by_gate(ask(space, "a1", "1000"))
+    wait_for(lambda: not ask(space, "b1", "1000"))
+    assert bide.total("bide_actions_total", cause="quota-full", action="hold") >= 5
+
+
+def test_a_bide_task_runs_once_through_the_connector_while_its_leader_is_lost(
+    lab, argo, flyte, spaces, bide
+):
+    counter, door = lab.counter(), Door(lab)
+    inputs = {"name": "a", "counter": counter.url, "gate": door.url}
+    run = flyte.run(WORKFLOWS / "waits.py", "one", inputs, namespace=spaces.flyte)
+    wait_for(lambda: counter.counts, 300)
+    assert len(records(lab.api, spaces.flyte)) == 1
+    assert bide.total("bide_tasks", part="runner", cause="running") == 1
+    assert not [line for line in bide.log() if line["level"] == "error"]
+
+    runner = {"part": "runner", "served_namespace": spaces.flyte}
+    [leader] = [pod for pod in bide.pods() if total(bide.scrape(pod), "bide_leader", **runner)]
+    # With no new replica to help, and no chance to hand its Leases on.
+    lab.api.patch("nodes", lab.node, None, {"spec": {"unschedulable": True}})
+    try:
+        container = leader["status"]["containerStatuses"][0]["containerID"].partition("//")[2]
+        lab.api.delete("pods", leader["metadata"]["name"], HOME, grace=0)
+        lab.run(["ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", container])
+        door.open()
+        assert run.wait() == "SUCCEEDED", run.error()
+        image = lab.missing_image()
+        name = argo.submit(spaces.argo, single(step(image), podSpecPatch=f"nodeName: {lab.node}"))
+        assert_failed_for(image, argo.wait(spaces.argo, name), attempts=1)
+        set_quota(lab.api, spaces.argo, requests_cpu="1")
+        space = SimpleNamespace(api=lab.api, name=spaces.argo)
+        wait_for(lambda: by_gate(ask(space, "large", "2")))
+        assert sorted(pod["status"]["phase"] for pod in bide.pods()) == ["Pending", "Running"]
+    finally:
+        lab.api.patch("nodes", lab.node, None, {"spec": {"unschedulable": False}})
+        door.close()
+
+    assert counter.counts == {"start-a": 1, "end-a": 1}
+    assert len(run.attempts("n0")) == 1
+    bide.await_ready()
+
+
+def test_applying_again_keeps_the_pods_and_what_the_gate_wrote(lab, bide):
+    def state():
+        hook = lab.api.get("validatingwebhookconfigurations", f"bide-gate.{HOME}")
+        secret = lab.api.get("secrets", "bide-gate-tls", HOME)
+        return hook["webhooks"], secret["data"], [pod["metadata"]["uid"] for pod in bide.pods()]
+
+    before = state()
+    kubectl(lab, "apply", text=bide.text)
+
+    assert state() == before
+    print([total(bide.scrape(pod), "process_resident_memory_bytes") for pod in bide.pods()])
