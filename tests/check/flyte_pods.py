@@ -19,7 +19,7 @@ SIDECARS = PodTemplate(
             V1Container(
                 name="proxy",
                 image="busybox",
-                resources=V1ResourceRequirements(requests={"cpu": "30m"}),
+                resources=V1ResourceRequirements(requests={"cpu": "30m"}, limits={"cpu": "60m"}),
                 env_from=[V1EnvFromSource(secret_ref=V1SecretEnvSource(name="token"))],
             )
         ],

@@ -8,6 +8,7 @@ import pytest
 
 from bide import BideError
 from bide.check import check
+from bide.kube import Client
 from tests.argo.helpers import call, dag, workflow
 from tests.check.helpers import (
     RETRIED,
@@ -245,6 +246,18 @@ def test_the_pod_of_a_resource_templates_job_is_tried(api, namespace, tried):
     assert found(report) == [("quota-never-fits", "train (its Job)")]
 
 
+def test_items_that_differ_only_in_their_arguments_share_one_dry_run(tried, monkeypatch):
+    calls, real = [], Client.create
+    monkeypatch.setattr(Client, "create", lambda *args: calls.append(args) or real(*args))
+    word = "{{inputs.parameters.n}}"
+    work = sized("work", args=[word], env=[{"name": "N", "value": word}])
+    loop = call("work", args={"n": "{{item}}"}, withItems=list(range(200)))
+
+    report = tried(dag("main", loop), work | {"inputs": {"parameters": [{"name": "n"}]}})
+
+    assert (report.findings, len(calls)) == ([], 1)
+
+
 def test_a_pod_that_is_not_valid(tried):
     [finding] = tried(sized("work", {"cpu": "2"}, {"cpu": "1"})).findings
     assert finding.code == "spec-refused"
@@ -278,7 +291,7 @@ def test_flytes_default_resources_count_only_once_they_are_known(
     set_quota(api, namespace, {"limits.cpu": "1500m"})
     cluster = {"namespace": namespace, "kubeconfig": bare_sandbox.kubeconfig}
     resources = {"defaults": {"cpu": "500m"}, "limits": {"cpu": "8", "memory": "8Gi"}}
-    config = save(tmp_path, {"tasks": {}, "task_resources": resources})
+    config = save(tmp_path, {"task_resources": resources})
     file = module(tmp_path, FLYTE)
 
     guessing = check(file, **cluster)

@@ -5,10 +5,11 @@ import pytest
 from bide import BideError
 from bide.check import check
 from bide_argo import HardenError
-from tests.argo.helpers import FOLDERS, harden_text, squeezed
+from tests.argo.helpers import FOLDERS, harden_text, lint, needs_lint, squeezed
 
 pytestmark = [
     pytest.mark.skipif(not FOLDERS, reason="BIDE_ARGO_CORPUS names no folders of workflows"),
+    needs_lint,
     pytest.mark.timeout(1800),
 ]
 
@@ -28,7 +29,7 @@ def test_each_is_read_and_once_hardened_neither_starves_nor_dies(folder, squeeze
         try:
             before += len(check(file).findings)
         except BideError as error:
-            if "there is no workflow" not in str(error):
+            if "there is no workflow" not in str(error) and not lint(tmp_path, [file.name]):
                 left.append((path, error))
             continue
         file.write_text(hardened)

@@ -229,7 +229,11 @@ def test_a_request_above_the_backends_limit_is_never_registered(flow, tmp_path):
         def main():
             big()
     """)
-    config = save(tmp_path, {"tasks": {}, "task_resources": {"limits": {"memory": "4Gi"}}})
+    admin = {
+        "kind": "ConfigMap",
+        "data": {"resources.yaml": "task_resources: {limits: {memory: 4Gi}}"},
+    }
+    config = save(tmp_path, {"kind": "List", "items": [admin]})
 
     [finding] = check(file, flyte_config=config).findings
 
@@ -256,6 +260,12 @@ def test_no_image_is_built(flow, monkeypatch):
 def test_a_workflow_that_does_not_compile_is_an_error_at_its_line(flow):
     with pytest.raises(BideError, match=r"\.py:16: \w+: .*while it was being built"):
         check(flow(BESIDE.format("item(wrong=1)")))
+
+
+def test_a_task_whose_amount_is_no_quantity_is_invalid(flow):
+    source = BESIDE.format("item(n=1).with_overrides(limits=Resources(cpu='two'))")
+    [finding] = check(flow(source)).findings
+    assert (finding.code, "'two' is not a quantity" in finding.message) == ("invalid", True)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ POD_FIELDS = (
 NOWHERE = {"pool": "none"}
 
 
-def seen_by_admission(pod, ignored=()):
+def seen_by_admission(pod):
     spec = pod["spec"]
     primary = pod["metadata"].get("annotations", {}).get("primary_container_name")
     containers = {
@@ -35,10 +35,10 @@ def seen_by_admission(pod, ignored=()):
         for each in spec.get(field, ())
     }
     return {
-        **{field: spec.get(field) for field in POD_FIELDS},
+        **{field: spec.get(field) or None for field in POD_FIELDS},
         "containers": containers,
         "charge": charge_of(msgspec.convert(spec, ChargedSpec)),
-        "needs": {need for need in needs_of(pod) if need.name not in ignored},
+        "needs": set(needs_of(pod)),
         "sources": sorted(set().union(*spec.get("volumes", ())) - {"emptyDir", "name"}),
         "team": pod["metadata"].get("labels", {}).get("team"),
     }
@@ -171,14 +171,16 @@ def test_flyte_creates_the_pods_that_were_planned(flyte, lab, tmp_path):
 
     with flyte.configured(config):
         execution = flyte.run(file, "everything", namespace=namespace)
-        lab.wait_for(lambda: len(execution.pods()) == 7, 240, what=execution.error)
+        lab.wait_for(lambda: len(execution.pods()) == 7 or execution.error(), 240, interval=1)
+        assert not execution.error()
         pods = execution.pods()
         execution.abort()
 
+    real, ours = {}, {}
     for pod in pods:
-        containers = pod["spec"]["containers"]
-        step = next(each["args"][-1] for each in containers if each.get("args"))
-        ours = planned.pop(step)
-        manifest = ours.base[1](base) if ours.base else ours.manifest
-        assert seen_by_admission(admitted(lab, namespace, manifest)) == seen_by_admission(pod), step
-    assert planned == {}
+        step = next(each["args"][-1] for each in pod["spec"]["containers"] if each.get("args"))
+        real[step] = seen_by_admission(pod)
+    for step, pod in planned.items():
+        manifest = pod.base[1](base) if pod.base else pod.manifest
+        ours[step] = seen_by_admission(admitted(lab, namespace, manifest))
+    assert ours == real

@@ -6,16 +6,28 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from bide.check.report import BACKEND, Finding, Place
 from bide.errors import BideError
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
 from bide.verdicts.policy import Policy
 from bide.verdicts.quantity import QuantityError, parse_quantity
 from bide_flyte._contract import TASK_TYPE
-from bide_flyte.backend import _configs, read_backend
+from bide_flyte.backend import Backend
 
 _CONNECTORS = "plugins.connector-service"
 _PULL_GRACE = "plugins.k8s.image-pull-backoff-grace-period"
+_SECTIONS = {
+    "admin",
+    "flyteadmin",
+    "plugins",
+    "propeller",
+    "storage",
+    "task_resources",
+    "tasks",
+    "webhook",
+}
 _WORDS = {dict: "a mapping", list: "a list", str: "a string", int: "a whole number"}
 # At one poll in five seconds, an outage of over an hour.
 _ENOUGH_FAILURES = 1000
@@ -31,8 +43,9 @@ class Settings:
     def __init__(self, files: Sequence[Path]) -> None:
         self.given = bool(files)
         self._files = files
-        self._configs = [(file, config) for file in files for config in _configs(file)]
-        self.backend = read_backend(files)
+        self._configs = [(file, config) for file in files for config in _read(file)]
+        flag = self.get("propeller.node-config.ignore-retry-cause")
+        self.ignores_retry_cause = flag.lower() in ("true", "t", "1")
 
     def get(self, path: str, kind: type = str) -> Any:
         """The setting, or else the empty value of its kind."""
@@ -52,6 +65,19 @@ class Settings:
         try:
             return value if (value := self.get(path)) and parse_quantity(value) else ""
         except QuantityError as error:
+            raise SettingError(f"{self.place(path)}: {path}: {error}") from None
+
+    def seconds(self, path: str, default: float) -> float:
+        try:
+            text = self.get(path)
+            return (
+                parse_duration(text).total_seconds()
+                if text.strip("0smh")
+                else 0
+                if text
+                else default
+            )
+        except DurationError as error:
             raise SettingError(f"{self.place(path)}: {path}: {error}") from None
 
     def place(self, path: str) -> Place:
@@ -109,26 +135,52 @@ class Settings:
 
     def for_native(self, policy: Policy) -> Iterator[Finding]:
         """Flyte's own clocks that would run out before the policy's."""
-        if self.backend.pull_grace < (wanted := policy.pull_grace.total_seconds()):
+        grace = self.seconds(_PULL_GRACE, Backend.pull_grace)
+        if grace < (wanted := policy.pull_grace.total_seconds()):
             message = (
-                f"Flyte gives up on a pull after {format_duration(self.backend.pull_grace)}, "
+                f"Flyte gives up on a pull after {format_duration(grace)}, "
                 f"before pull_grace={format_duration(wanted)} is over"
             )
-            if self.backend.ignore_retry_cause:
+            if self.ignores_retry_cause:
                 message += ", and under ignore-retry-cause the Watcher cannot replace the pod"
             fix = f"Set it to {format_duration(wanted)} or more: the Watcher ends hopeless pulls."
             yield self._finding(_PULL_GRACE, message, fix)
         path = "plugins.k8s.pod-pending-timeout"
-        try:
-            text = self.get(path)
-            timeout = parse_duration(text).total_seconds() if text.strip("0smh") else 0
-        except DurationError as error:
-            raise SettingError(f"{self.place(path)}: {path}: {error}") from None
+        timeout = self.seconds(path, 0)
         waits = {n: getattr(policy, n).total_seconds() for n in ("pull_grace", "capacity_wait")}
         if cut := [
             f"{n}={format_duration(wait)}" for n, wait in waits.items() if 0 < timeout < wait
         ]:
-            message = f"Flyte fails any pod that is pending for {text}, before {' and '.join(cut)}"
+            message = f"Flyte fails any pod that is pending for {self.get(path)}, before {' and '.join(cut)}"
             yield self._finding(
                 path, message, "Remove it: the Watcher bounds each wait by its cause."
             )
+
+
+def _read(file: Path) -> list[dict[str, Any]]:
+    """Admin's sections as well as propeller's: a chart gives each a key of a ConfigMap."""
+    try:
+        configs = list(_unpacked(list(yaml.safe_load_all(file.read_bytes()))))
+    except OSError as error:
+        raise SettingError(f"{file}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise SettingError(f"{file}: this is not valid YAML: {error}") from None
+    if not configs:
+        raise SettingError(
+            f"{file}: this is not Flyte's configuration: it has none of its sections"
+        )
+    return configs
+
+
+def _unpacked(value: object) -> Iterator[dict[str, Any]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _unpacked(item)
+    elif isinstance(value, dict):
+        if value.get("kind") == "ConfigMap" and isinstance(data := value.get("data"), dict):
+            names = sorted(name for name in data if str(name).endswith((".yaml", ".yml")))
+            yield from _unpacked([yaml.safe_load(str(data[name])) for name in names])
+        elif _SECTIONS & value.keys():
+            yield value
+        else:
+            yield from _unpacked(value.get("items"))

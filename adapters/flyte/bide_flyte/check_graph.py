@@ -73,10 +73,12 @@ class Planner:
         for node, line in zip(nodes, lines, strict=True):
             step = Step(f"{title}.{names[id(node)]}", Place(home.file, line or home.line))
             after = tuple(names[id(each)] for each in node.upstream_nodes if id(each) in names)
-            own.append(replace(self._node(node, names[id(node)], title, step, maps), after=after))
+            own.append(
+                replace(self._node(node, names[id(node)], workflow.name, step, maps), after=after)
+            )
         if handler := workflow.failure_node:
             self._node(handler, "on_failure", "", Step(f"{title}.on_failure", home), maps)
-        self._graphs[id(workflow), maps] = graph = Graph(own, title)
+        self._graphs[id(workflow), maps] = graph = Graph(own, workflow.name)
         return graph
 
     def _node(self, node: Any, name: str, graph: str, step: Step, maps: tuple[Step, ...]) -> Node:
@@ -199,7 +201,7 @@ class Planner:
             return
         which = (
             "any eviction"
-            if self._settings.backend.ignore_retry_cause
+            if self._settings.ignores_retry_cause
             else "an eviction under node pressure"
         )
         message = (

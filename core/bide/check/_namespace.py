@@ -73,7 +73,7 @@ class Namespace:
         """The pod as admission leaves it, or the refusal. Nothing is stored or charged."""
         metadata = {**pod.get("metadata", {}), "generateName": "bide-check-"}
         body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}
-        if (key := json.dumps(body, sort_keys=True)) not in self._answers:
+        if (key := json.dumps(_gist(body))) not in self._answers:
             path = core_path("pods", self.name)
             try:
                 reply = await _patiently(lambda: self._client.create(path, body, {"dryRun": "All"}))
@@ -122,3 +122,13 @@ async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
                 raise
             await asyncio.sleep(pause_after(error, failures))
     return await call()
+
+
+def _gist(value: object, *, is_text: bool = False) -> object:
+    """A pod less the text of its commands and variables, in which the items of a map differ."""
+    if isinstance(value, list):
+        return [_gist(each, is_text=is_text) for each in value]
+    if isinstance(value, dict):
+        texts = ("value",) if is_text else ("command", "args", "env")
+        return {key: _gist(each, is_text=key in texts) for key, each in value.items()}
+    return "" if is_text and isinstance(value, str) else value
