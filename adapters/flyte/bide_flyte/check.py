@@ -98,4 +98,4 @@ class FlyteReader(Reader):
 
 def _launch_plans() -> dict[str, object]:
     flytekit = sys.modules.get("flytekit")
-    return flytekit.LaunchPlan.CACHE if flytekit else {}  # type: ignore[no-any-return]
+    return flytekit.LaunchPlan.CACHE if flytekit else {}

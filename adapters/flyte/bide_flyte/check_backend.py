@@ -151,7 +151,8 @@ class Settings:
         if cut := [
             f"{n}={format_duration(wait)}" for n, wait in waits.items() if 0 < timeout < wait
         ]:
-            message = f"Flyte fails any pod that is pending for {self.get(path)}, before {' and '.join(cut)}"
+            before = " and ".join(cut)
+            message = f"Flyte fails any pod that is pending for {self.get(path)}, before {before}"
             yield self._finding(
                 path, message, "Remove it: the Watcher bounds each wait by its cause."
             )
