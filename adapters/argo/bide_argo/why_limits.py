@@ -20,6 +20,7 @@ _HINTS = (
     "It starts when other pods of the workflow end. Raise spec.parallelism to run more at once.",
     "It starts when its siblings end. If a loop starves the others, run bide harden, which gives "
     "the loop a template of its own.",
+    "It starts when other items end.",
 )
 
 
@@ -64,7 +65,8 @@ class Limits:
             counted = [node for node in members if node.type in _TAKE_A_SLOT]
             active = sum(not node.finished for node in counted)
             whose = f"template {template.get('name')}"
-            limits = [*limits, _Limit(size, whose, counted, active, _HINTS[1])]
+            hint = _HINTS[1 if len(calls(template)) > 1 else 2]
+            limits = [*limits, _Limit(size, whose, counted, active, hint)]
         if not limits:
             return
         begun = self._begun(parent, members)
