@@ -64,11 +64,11 @@ class Catalog:
     def readers(self, parent: Data, name: str) -> list[Data]:
         """The other calls of a template that may read a step's values."""
         if id(parent) not in self._readers:
-            index = self._readers[id(parent)] = defaultdict(list)
+            self._readers[id(parent)] = defaultdict(list)
             for call in calls(parent):
                 paths = (each.path for each in references(call))
                 for read in {path[1:2] for path in paths if path[0] in ("steps", "tasks")}:
-                    index[read].append(call)
+                    self._readers[id(parent)][read].append(call)
         index = self._readers[id(parent)]
         return [call for call in (*index[name,], *index[()]) if call["name"] != name]
 
