@@ -71,7 +71,7 @@ function showSummary() {
     count: number(data.count),
     tally: data.tally,
     waited: about(waited),
-    share: all ? `${Math.round((100 * waited) / all)}% of the tasks' recorded time` : "",
+    share: all ? `${Math.floor((100 * waited) / all)}% of the tasks' recorded time` : "",
     worked: about(data.worked),
     saved: number(data.saved),
   };
@@ -191,7 +191,9 @@ function choose(task) {
 }
 
 const collator = new Intl.Collator("en", { numeric: true });
-const began = (task) => task.spans[0]?.start ?? data.length;
+// A step that is held back falls due with all its siblings, so its turn says more.
+const began = (task) =>
+  task.spans.find((span) => span.cause !== "parallelism")?.start ?? data.length;
 const ended = (task) => task.spans.at(-1)?.end ?? data.length;
 const ORDERS = {
   start: (a, b) => began(a) - began(b) || ended(a) - ended(b),
