@@ -1,8 +1,10 @@
 """`bide manifests` and kubectl as a user runs them, and a reader of what is scraped."""
 
 import json
+import shutil
 import subprocess
 
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -30,6 +32,14 @@ def kubectl(cluster, *argv, text):
     done = subprocess.run(argv, input=text, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def promtool(*argv, text=None):
+    """Without the program, this skips what is left of the test."""
+    if not shutil.which("promtool"):
+        pytest.skip("promtool, from Debian's package prometheus, must be on PATH")
+    done = subprocess.run(["promtool", *argv], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def as_account(sandbox, api, home, folder):

@@ -2,16 +2,15 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
-from bide.sandbox.programs import install
 from bide.telemetry.meter import Meters
 from bide.telemetry.metrics import registry_of
 from bide.verdicts.causes import CAUSES
+from tests.deploy.helpers import promtool
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "examples/alerts.yaml"
@@ -29,13 +28,11 @@ CASES = {
 }
 
 
-def promtool(*argv):
-    done = subprocess.run([install("prometheus") / "promtool", *argv], capture_output=True)
-    assert done.returncode == 0, (done.stdout + done.stderr).decode()
-
-
-def test_the_rules_are_valid_and_name_only_what_bide_exports():
+def test_the_rules_are_valid():
     promtool("check", "rules", ALERTS)
+
+
+def test_the_rules_and_the_manual_name_only_what_bide_exports():
     [group] = yaml.safe_load(ALERTS.read_text())["groups"]
     families = registry_of(Meters(), observe=False).collect()
     exported = {f.name + "_total" * (f.type == "counter") for f in families if "bide" in f.name}

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from prometheus_client import generate_latest
 
 from bide.runner import Runner
-from bide.sandbox.programs import install
-from bide.telemetry.meter import MOST_CAUSES, Meter
+from bide.telemetry.meter import MOST_CAUSES, Meter, Meters
 from bide.telemetry.metrics import registry_of
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Action
 from tests.conftest import api_of
-from tests.deploy.helpers import bide, total
+from tests.deploy.helpers import bide, promtool, total
 from tests.faults.proxy import Proxy
 from tests.gate.test_gate import ask, by_gate, free_port
 from tests.lab.api import direct_session
@@ -69,8 +69,6 @@ def test_the_watcher_counts_and_logs_by_cause_and_action(bare_sandbox, stage, tm
     assert count("bide_actions_total", cause="image-missing", action="end") == 1
     assert count("bide_problems_total") == count("bide_problems_total", problem="bad-policy") == 1
     assert count("bide_leader") == count("bide_watching") == 1
-    lint = [install("prometheus") / "promtool", "check", "metrics"]
-    subprocess.run(lint, input=scraped, text=True, check=True)
 
     [ended] = [x for x in map(json.loads, log.read_text().splitlines()) if "Ended" in x.values()]
     assert ended.pop("time").endswith("Z") and "bide: image-missing: " in ended.pop("message")
@@ -135,6 +133,18 @@ async def test_the_runner_counts_its_attempts(sandbox):
             assert value("bide_actions_total", "deleted", "replace") == 1
             assert value("bide_verdicts_total", "running", "none") == 2
             assert value("bide_tasks", "running", "none") == 1
+
+
+def test_prometheus_finds_no_fault_with_any_metric():
+    meters = Meters()
+    meters.queues["a"], meter = [], meters.of("watcher", "a")
+    tally = meter.judged(verdict := Verdict(Action.FAIL, 'a "cause"\nof\\ a plugin', "", "", None))
+    meter.said("Ended", verdict.message)
+    meter.present = lambda: [tally]
+    scraped = generate_latest(registry_of(meters, observe=False)).decode()
+
+    assert total(scraped, "bide_tasks", cause=verdict.cause) == 1
+    promtool("check", "metrics", text=scraped)
 
 
 def test_a_plugin_that_makes_up_causes_cannot_make_series_without_end():
