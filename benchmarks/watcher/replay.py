@@ -7,6 +7,7 @@ lists N pods and then replaces them one by one whenever `/churn` is called.
 
 import asyncio
 import json
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -28,7 +29,9 @@ _MARKS = {"uid": "@UID@", "name": "@NAME@", "resourceVersion": "@VERSION@"}
 
 
 def _states() -> list[str]:
-    lines = Path(__file__).with_name("argo-pod.jsonl").read_text().splitlines()
+    recorded = Path(__file__).with_name("argo-pod.jsonl").read_text()
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    lines = re.sub(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", now, recorded).splitlines()
     pods = [json.loads(line)["object"] for line in lines]
     # The recorded pod had no trouble, so one of its waiting states is given a real kubelet's 429.
     main = next(each for each in pods[4]["status"]["containerStatuses"] if each["name"] == "main")

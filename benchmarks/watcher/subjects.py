@@ -99,11 +99,11 @@ async def bide_hold(kubeconfig: str, size: int) -> Figures:
     async with watching(kubeconfig, f"hold-{size}", heard) as client:
         await until(lambda: highest >= size - 2)  # the last has finished, and is not judged
         figures: Figures = {"seconds": time.process_time() - began, "mib": [resident_mib()]}
-        for turn in range(2, 5):
+        for turn in range(2, 7):
             await client.get("/churn")
             await until(lambda turn=turn: highest >= turn * size - 2)  # type: ignore[misc]
             figures["mib"].append(resident_mib())
-        await asyncio.sleep(45)  # lets the backlog of Events drain
+        await asyncio.sleep(60)  # lets the backlog of Events drain
         began = time.process_time()
         await asyncio.sleep(30)
         return figures | {"idle": (time.process_time() - began) / 30}
@@ -114,16 +114,11 @@ async def client_hold(kubeconfig: str, size: int) -> Figures:
 
     config.load_kube_config(kubeconfig)
     api, pods, token = client.CoreV1Api(), [], ""
-    before = resident_mib()
     while len(pods) < size:
         page = api.list_namespaced_pod(f"hold-{size}", limit=500, _continue=token)
         pods += page.items
-        token = (
-            page.metadata._continue
-            if hasattr(page.metadata, "_continue")
-            else page.metadata.var_continue
-        )
-    return {"base": before, "mib": resident_mib()}
+        token = page.metadata.var_continue
+    return {"mib": resident_mib()}
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ INVALID_CONTAINER = (
     ),
     wording(
         causes.CONTAINER_INVALID,
-        r"not a directory|chdir to cwd|mount(ing|point).{0,300}read-only file system|must be a relative path"
+        r"not a directory|chdir to cwd|mount(ing|point).{0,300}read-only file system"
+        r"|must be a relative path"
         r"|must not (be an absolute path|contain '\.\.')|missing value for",
         "Correct the container's workingDir or volume mounts.",
     ),
