@@ -180,7 +180,9 @@ class FairQueue:
             for line in claimant.lines.values()
         ]
         heapq.heapify(heads)
-        while heads:
+        needs = [self.usage.need(charge) for charge in {entry.charge for _, _, entry in heads}]
+        worth_going_on = any(_fits(need, free) for need in needs)
+        while heads and worth_going_on:
             ticket, _, entry = heapq.heappop(heads)
             claimant, need = self._claimants[entry.claimant], self.usage.need(entry.charge)
             line = claimant.lines[entry.charge]
@@ -190,6 +192,7 @@ class FairQueue:
                 self._serve(claimant, entry, ticket)
                 _subtract(need, room, free)
                 granted.append(entry.key)
+                worth_going_on = any(_fits(need, free) for need in needs)
                 if line:
                     heapq.heappush(heads, _ranked(claimant, line))
             else:
@@ -201,6 +204,10 @@ class FairQueue:
                     _subtract(need, room)
                 elif entry.blocked_since is None:
                     entry.blocked_since = now
+        for _, _, entry in heads:  # the quota is too full for any of them
+            entry.idle_since = None
+            if entry.blocked_since is None:
+                entry.blocked_since = now
         for entry in awaited.values():
             if idle.isdisjoint(self.usage.need(entry.charge)):
                 entry.idle_since = None
