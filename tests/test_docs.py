@@ -145,7 +145,8 @@ def test_the_tables_are_those_of_the_rules():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (linked := page.parent / target if target else page).exists()
+        linked = page.parent / target if target else page
+        assert linked.exists()
         if heading:
             headings = re.findall(r"(?m)^#+ (.*)", linked.read_text().lower())
             assert heading in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
