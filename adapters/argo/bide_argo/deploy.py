@@ -7,7 +7,9 @@ from bide.deploy.terms import Part, Permission, Settings
 JOBS = Part(
     "argo-jobs",
     (
-        Permission("events", ("list", "create"), "Find Jobs that are refused pods, and say so"),
+        Permission(
+            "events", ("list", "watch", "create"), "Find Jobs that are refused pods, and say so"
+        ),
         Permission("jobs.batch", ("get",), "See whether such a Job has ever had a pod"),
         Permission("jobs.batch", ("delete",), "End its wait", acts=True),
         Permission("pods", ("get",), "Read the policy of the step that made it"),

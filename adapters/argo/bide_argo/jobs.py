@@ -15,8 +15,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from bide.kube import ApiError, core_path
-from bide.kube.informer import pages
+from bide.kube import ApiError, Informer, core_path
 from bide.plugins import diagnose
 from bide.runtime.cap import Cap
 from bide.runtime.reporter import Reporter
@@ -83,12 +82,15 @@ async def mind_jobs(server: Server) -> None:
         for namespace in server.namespaces:
             minder = _Minder(server, namespace)
             group.create_task(minder.reporter.run())
+            group.create_task(minder.refusals.run())
             group.create_task(minder.run())
 
 
 class _Minder:
     def __init__(self, server: Server, namespace: str) -> None:
         self.reporter = Reporter(server.client, namespace)
+        path = core_path("events", namespace)
+        self.refusals = Informer(server.client, path, Event, query=_REFUSALS)
         self._server, self._client, self._namespace = server, server.client, namespace
         self._cap = Cap(server.actions_per_minute)
         # By the Job's UID: its last refusal that was looked at, and when to look regardless.
@@ -97,15 +99,12 @@ class _Minder:
 
     async def run(self) -> None:
         while True:
-            try:
-                await self._look_around()
-            except ApiError as error:
-                self._complain(error)
+            await self._look_around()
             await asyncio.sleep(_INTERVAL)
 
     async def _look_around(self) -> None:
-        path = core_path("events", self._namespace)
-        events = [e async for page, _ in pages(self._client, path, Event, _REFUSALS) for e in page]
+        await self.refusals.current.wait()
+        events = self.refusals.objects.values()
         latest = {e.involved_object.uid: e for e in sorted(events, key=lambda e: e.last_seen)}
         self._looked = {uid: each for uid, each in self._looked.items() if uid in latest}
         for uid, event in latest.items():

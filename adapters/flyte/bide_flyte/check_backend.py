@@ -6,35 +6,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from bide.check.report import BACKEND, Finding, Place
-from bide.errors import BideError
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
 from bide.verdicts.policy import Policy
 from bide.verdicts.quantity import QuantityError, parse_quantity
 from bide_flyte._contract import TASK_TYPE
-from bide_flyte.backend import Backend
+from bide_flyte.backend import Backend, SettingError, read_configs
 
 _CONNECTORS = "plugins.connector-service"
 _PULL_GRACE = "plugins.k8s.image-pull-backoff-grace-period"
-_SECTIONS = {
-    "admin",
-    "flyteadmin",
-    "plugins",
-    "propeller",
-    "storage",
-    "task_resources",
-    "tasks",
-    "webhook",
-}
 _WORDS = {dict: "a mapping", list: "a list", str: "a string", int: "a whole number"}
 # At one poll in five seconds, an outage of over an hour.
 _ENOUGH_FAILURES = 1000
-
-
-class SettingError(BideError):
-    """A setting that Flyte could not read either."""
 
 
 class Settings:
@@ -43,7 +26,7 @@ class Settings:
     def __init__(self, files: Sequence[Path]) -> None:
         self.given = bool(files)
         self._files = files
-        self._configs = [(file, config) for file in files for config in _read(file)]
+        self._configs = [(file, config) for file in files for config in read_configs(file)]
         flag = self.get("propeller.node-config.ignore-retry-cause")
         self.ignores_retry_cause = flag.lower() in ("true", "t", "1")
 
@@ -156,32 +139,3 @@ class Settings:
             yield self._finding(
                 path, message, "Remove it: the Watcher bounds each wait by its cause."
             )
-
-
-def _read(file: Path) -> list[dict[str, Any]]:
-    """Admin's sections as well as propeller's: a chart gives each a key of a ConfigMap."""
-    try:
-        configs = list(_unpacked(list(yaml.safe_load_all(file.read_bytes()))))
-    except OSError as error:
-        raise SettingError(f"{file}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise SettingError(f"{file}: this is not valid YAML: {error}") from None
-    if not configs:
-        raise SettingError(
-            f"{file}: this is not Flyte's configuration: it has none of its sections"
-        )
-    return configs
-
-
-def _unpacked(value: object) -> Iterator[dict[str, Any]]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _unpacked(item)
-    elif isinstance(value, dict):
-        if value.get("kind") == "ConfigMap" and isinstance(data := value.get("data"), dict):
-            names = sorted(name for name in data if str(name).endswith((".yaml", ".yml")))
-            yield from _unpacked([yaml.safe_load(str(data[name])) for name in names])
-        elif _SECTIONS & value.keys():
-            yield value
-        else:
-            yield from _unpacked(value.get("items"))

@@ -27,7 +27,8 @@ from bide.verdicts.policy import POLICY_ANNOTATION
 from bide_flyte._contract import TASK_TYPE
 from bide_flyte._cost import array_node
 from bide_flyte._guard import policy_of
-from bide_flyte.check_backend import SettingError, Settings
+from bide_flyte.backend import SettingError
+from bide_flyte.check_backend import Settings
 from bide_flyte.check_lines import call_lines
 from bide_flyte.check_pods import Pods
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Self
 
 import yaml
@@ -91,7 +92,7 @@ class Source:
     def line(self, key: object) -> int:
         """The line of a key from `documents()`, or 0 for any other."""
         node = key.entry.key_node if isinstance(key, Key) else None
-        return self.text.count("\n", 0, node.start) + 1 if node else 0
+        return len(re.findall(r"\r\n?|\n", self.text[: node.start])) + 1 if node else 0
 
     def _node(self, event: Any, depth: int) -> Node:
         node = Node(event.start_mark.index, event.end_mark.index, None)

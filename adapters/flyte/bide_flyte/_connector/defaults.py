@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bide.errors import BideError
-from bide_flyte.backend import _configs, _setting
+from bide_flyte.backend import read_configs, setting
 
 Defaults = Mapping[str, Mapping[str, str]]
 
@@ -14,9 +14,9 @@ def read_defaults(files: Sequence[Path]) -> Defaults:
     """Flyte's own, unless its configuration replaces them. As in Flyte, the last file wins."""
     found = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
     for file in files:
-        for config in _configs(file):
+        for config in read_configs(file):
             for field in ("labels", "annotations"):
-                given = _setting(config, ("plugins", "k8s", f"default-{field}"))
+                given = setting(config, ("plugins", "k8s", f"default-{field}"))
                 if given is None:
                     continue
                 # Flyte takes a list of mappings too, which keeps the case of the names.
