@@ -111,6 +111,15 @@ class Reconciler:
         state = self._launcher.waiting_state(record, work) if work else None
         return (replace(record, state=state) if state and state.place else record).attempt()
 
+    def has_leftovers(self) -> bool:
+        """Whether a pod of an attempt that is over has yet to be told to go."""
+        return any(
+            not pod.metadata.deletion_timestamp
+            for name, pods in self._pods.by_record.items()
+            if not (record := self.store.records.get(name)) or record.state.phase.finished
+            for pod in pods.values()
+        )
+
     def _submitted(self, name: str) -> float:
         record = self.store.records.get(name)
         return record.request.submitted if record else 0.0

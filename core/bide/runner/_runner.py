@@ -39,6 +39,7 @@ from bide.verdicts.rules.refusals import diagnose_refusal
 T = TypeVar("T")
 
 _DEFAULT_POLICY = Policy()
+_LAST_DELETES = 60.0
 _CALLS_AT_ONCE = 16
 # A record that the watch has not shown yet may never show, if it is deleted during an outage.
 _UNWATCHED_CHECK = 5.0
@@ -77,6 +78,7 @@ class Runner:
     ) -> AsyncIterator[Self]:
         """Run a Runner for the length of a block. `policy` lies beneath each task's own.
 
+        Leaving it waits up to a minute for the pods of finished attempts to be deleted.
         Attempts that have not finished by then carry on under the next Runner.
         """
         names = (namespaces,) if isinstance(namespaces, str) else tuple(dict.fromkeys(namespaces))
@@ -89,6 +91,7 @@ class Runner:
                     running = tasks.create_task(runner.run())
                     await runner.ready.wait()
                     yield runner
+                    await runner._see_pods_off()
                     running.cancel()
             except BaseExceptionGroup as group:
                 error: BaseException = group
@@ -97,6 +100,13 @@ class Runner:
                 raise error from error.__cause__
             finally:
                 await server.reaper.close()
+
+    async def _see_pods_off(self) -> None:
+        """A result is known before its pod is deleted, and there may be no next Runner."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_DELETES):
+                while any(each.has_leftovers() for each in self._reconcilers.values()):
+                    await asyncio.sleep(0.05)
 
     async def run(self) -> None:
         """Serve the server's namespaces until cancelled."""
