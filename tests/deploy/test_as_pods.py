@@ -4,6 +4,7 @@ No other bide runs, so all that happens is done by its pods, with its own servic
 """
 
 import json
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -14,9 +15,11 @@ from tests.deploy.installed import HOME, Installed
 from tests.flyte.connecting import WORKFLOWS, documented_backend, records, set_quota
 from tests.flyte.connecting import Gate as Door
 from tests.flyte.test_watcher import WORKFLOWS as NATIVE
-from tests.gate.test_gate import ask, by_gate
+from tests.gate.test_gate import by_gate
+from tests.lab.api import ApiError
 from tests.lab.services import services
 from tests.lab.waiting import wait_for
+from tests.runner.helpers import pod as plain_pod
 from tests.serving import bide_events
 
 pytestmark = [pytest.mark.argo, pytest.mark.flyte, pytest.mark.timeout(1500)]
@@ -25,7 +28,11 @@ pytestmark = [pytest.mark.argo, pytest.mark.flyte, pytest.mark.timeout(1500)]
 @pytest.fixture(scope="module")
 def spaces(lab, argo, flyte):
     return SimpleNamespace(
-        argo=argo.namespace(), flyte=flyte.namespace(), small=argo.namespace(), line=lab.namespace()
+        argo=argo.namespace(),
+        flyte=flyte.namespace(),
+        slow=flyte.namespace(),
+        small=argo.namespace(),
+        line=argo.namespace(),
     )
 
 
@@ -45,6 +52,28 @@ def bide(lab, flyte, spaces):
             yield installed
 
 
+def asker(argo, namespace):
+    """Creates a pod for the workflow that its name starts with, and gives the refusal if any."""
+
+    @cache
+    def owner(run):  # a real one, or the garbage collector would delete its pods
+        name = argo.submit(namespace, single({"name": "step", "suspend": {}}))
+        uid = argo.get(namespace, name)["metadata"]["uid"]
+        return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "name": name, "uid": uid}
+
+    def ask(name):
+        metadata = {"name": name, "ownerReferences": [owner(name[0])]}
+        try:
+            argo.lab.api.create(
+                plain_pod(cpu="1000") | {"kind": "Pod", "metadata": metadata}, namespace
+            )
+        except ApiError as error:
+            return error.status
+        return None
+
+    return ask
+
+
 def test_a_mistyped_image_is_ended_under_argo(lab, argo, spaces, bide):
     image = lab.missing_image()
     workflow = argo.wait(spaces.argo, argo.submit(spaces.argo, single(step(image))))
@@ -59,21 +88,24 @@ def test_a_mistyped_image_is_ended_under_argo(lab, argo, spaces, bide):
     assert line["cause"] == "image-missing"
 
 
-def test_under_flyte_a_mistyped_image_is_ended_and_a_throttled_pod_replaced(
-    lab, flyte, spaces, bide
-):
-    image, registry = lab.missing_image(), lab.throttled_registry()
-    throttled, mistyped = (
-        flyte.run(NATIVE, "in_main", namespace=spaces.flyte, env={"IMAGE": each})
-        for each in (registry.image(flyte.image), image)
-    )
-    wait_for(lambda: bide_events(lab.api, spaces.flyte, "BideReplaced"), 180)
+def test_a_mistyped_image_is_ended_under_flyte(lab, flyte, spaces, bide):
+    image = lab.missing_image()
+    run = flyte.run(NATIVE, "in_main", namespace=spaces.flyte, env={"IMAGE": image})
+
+    assert run.wait() == "FAILED"
+    assert "bide: image-missing: " in run.error() and image in run.error()
+    assert len(run.attempts("n0")) == 1
+
+
+def test_a_throttled_pod_is_replaced_and_its_task_succeeds(lab, flyte, spaces, bide):
+    registry = lab.throttled_registry()
+    env = {"IMAGE": registry.image(flyte.image)}
+    run = flyte.run(NATIVE, "in_main", namespace=spaces.slow, env=env)
+    wait_for(lambda: bide_events(lab.api, spaces.slow, "BideReplaced"), 180)
     registry.open()
 
-    assert mistyped.wait() == "FAILED"
-    assert "bide: image-missing: " in mistyped.error() and image in mistyped.error()
-    assert throttled.wait() == "SUCCEEDED", throttled.error()
-    assert len(throttled.attempts("n0")) >= 2
+    assert run.wait() == "SUCCEEDED", run.error()
+    assert len(run.attempts("n0")) >= 2
     assert bide.total("bide_actions_total", cause="pull-throttled", action="replace") >= 1
 
 
@@ -88,25 +120,25 @@ def test_the_gate_refuses_a_step_that_can_never_fit(lab, argo, spaces, bide):
     assert bide.total("bide_actions_total", cause="quota-never-fits", action="refuse") >= 1
 
 
-def test_the_gate_keeps_one_order_through_its_service(lab, spaces, bide):
+def test_the_gate_keeps_one_order_through_its_service(lab, argo, spaces, bide):
     """The test asks as an engine would. Its pods are too large for the node, and never run."""
-    space = SimpleNamespace(api=lab.api, name=spaces.line)
-    set_quota(lab.api, space.name, requests_cpu="2000")
-    assert not ask(space, "x1", "1000") and not ask(space, "y1", "1000")
+    set_quota(lab.api, spaces.line, requests_cpu="2000")
+    ask = asker(argo, spaces.line)
+    assert not ask("x1") and not ask("x2")
 
     def free(name):
-        lab.api.delete("pods", name, space.name, grace=0)
-        quota = ("resourcequotas", "team", space.name)
+        lab.api.delete("pods", name, spaces.line, grace=0)
+        quota = ("resourcequotas", "team", spaces.line)
         wait_for(lambda: lab.api.get(*quota)["status"]["used"]["requests.cpu"] == "1k")
 
-    wait_for(lambda: by_gate(ask(space, "a1", "1000")))
-    assert by_gate(ask(space, "a2", "1000")) and by_gate(ask(space, "b1", "1000"))
+    wait_for(lambda: by_gate(ask("a1")))
+    assert by_gate(ask("a2")) and by_gate(ask("b1"))
     free("x1")
-    assert by_gate(ask(space, "b1", "1000"))
-    wait_for(lambda: not ask(space, "a2", "1000"))
-    free("y1")
-    assert by_gate(ask(space, "a1", "1000"))
-    wait_for(lambda: not ask(space, "b1", "1000"))
+    assert by_gate(ask("b1"))
+    wait_for(lambda: not ask("a2"))
+    free("x2")
+    assert by_gate(ask("a1"))
+    wait_for(lambda: not ask("b1"))
     assert bide.total("bide_actions_total", cause="quota-full", action="hold") >= 5
 
 
@@ -135,8 +167,8 @@ def test_a_bide_task_runs_once_through_the_connector_while_its_leader_is_lost(
         name = argo.submit(spaces.argo, single(step(image), podSpecPatch=f"nodeName: {lab.node}"))
         assert_failed_for(image, argo.wait(spaces.argo, name), attempts=1)
         set_quota(lab.api, spaces.argo, requests_cpu="1")
-        space = SimpleNamespace(api=lab.api, name=spaces.argo)
-        wait_for(lambda: by_gate(ask(space, "large", "2")))
+        ask = asker(argo, spaces.argo)
+        wait_for(lambda: by_gate(ask("large")))
         assert sorted(pod["status"]["phase"] for pod in bide.pods()) == ["Pending", "Running"]
     finally:
         lab.api.patch("nodes", lab.node, None, {"spec": {"unschedulable": False}})
