@@ -179,7 +179,16 @@ def together(bench):
 
 
 def pulls(bench):
-    """150 pods that always pull, and 150 that need not (real kubelet)."""
+    """150 pods that always pull (real kubelet)."""
+    yield from _fan_out(bench, "Always")
+
+
+def cached(bench):
+    """150 pods that need not pull, which pacing must not slow (real kubelet)."""
+    yield from _fan_out(bench, "IfNotPresent")
+
+
+def _fan_out(bench, policy):
     group = Group("task", 150, 1, 0)
 
     def at_once(arena, policy):
@@ -191,7 +200,7 @@ def pulls(bench):
     def by_runner(arena, policy):
         bench.run("Runner", arena, [group], imagePullPolicy=policy)
 
-    for policy, create in itertools.product(("Always", "IfNotPresent"), (at_once, by_runner)):
+    for create in (by_runner, at_once):
         (arena,) = arenas_on(bench, [("Runner", None)], real=True)
         create(arena, policy)
         wait_for(lambda: len(arena.ends()) == group.count, 900, interval=1)  # noqa: B023
@@ -252,4 +261,4 @@ def delay(bench):
         yield f"{label}: median {marks[49]:.1f} ms, p99 {marks[98]:.1f} ms"
 
 
-ALL = (wake, mixed, mixed_engines, large, never, single, together, pulls, delay)
+ALL = (wake, mixed, mixed_engines, large, never, single, together, pulls, cached, delay)

@@ -176,7 +176,7 @@ def test_two_replicas_behind_a_service_share_a_certificate_and_one_order(sandbox
         assert_a_freed_slot_goes_to_the_first_in_line(full)
         assert "bide-gate" not in "".join(x for x in follower.lines if "leading" in x)
         leader.kill()
-        wait_for(lambda: by_gate(ask(full, "c")), 30)
+        assert by_gate(ask(full, "c"))  # at once, though the dead replica still holds the Lease
 
         def trusted():
             (webhook,) = full.api.get(WEBHOOKS, f"{name}.{full.name}")["webhooks"]

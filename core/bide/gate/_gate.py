@@ -199,10 +199,23 @@ class Gate:
         if (refusal := await desk.never(pod, charge)) or self._server.observe:
             return refusal
         orderer = self._leaders[question.namespace].orderer()
-        if orderer == self._server.gate_address:
-            return desk.order(pod, claimant, charge)
-        if not (orderer and forward and self._service):
-            return None  # on loopback the leader has a registration of its own, and is asked too
+        if orderer and orderer != self._server.gate_address:
+            if not self._service:
+                return (
+                    None  # on loopback the leader has a registration of its own, and is asked too
+                )
+            try:
+                if forward:
+                    return await self._ask_leader(orderer, forward)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                self._complain(
+                    f"the Gate at {orderer} does not answer, so this one does: {error!r}"
+                )
+        # With no leader our own order must do. Letting the pod through would lose its place, and
+        # an engine may fail a task on the words in which the server refuses it.
+        return desk.order(pod, claimant, charge)
+
+    async def _ask_leader(self, orderer: str, forward: bytes) -> bytes:
         async with self._peers.post(
             f"https://{orderer}{_ORDER_PATH}",
             data=forward,
