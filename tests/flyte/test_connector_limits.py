@@ -183,6 +183,21 @@ def test_with_the_api_server_down_get_answers_and_create_waits(sandbox, propelle
     propeller.until(call.result().resource_meta, "SUCCEEDED")
 
 
+def test_a_permission_that_is_missing_for_a_moment_fails_no_task(cluster, propeller, run):
+    rules = cluster.get("roles", "bide", run.namespace)["rules"]
+    others = [rule for rule in rules if rule["resources"] != ["flyteworkflows"]]
+
+    cluster.patch("roles", "bide", run.namespace, {"rules": others})
+    try:
+        time.sleep(1)
+        call = propeller.stub.CreateTask.future(run.request())
+        time.sleep(2)
+        assert not call.done()
+    finally:
+        cluster.patch("roles", "bide", run.namespace, {"rules": rules})
+    propeller.until(call.result().resource_meta, "SUCCEEDED")
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

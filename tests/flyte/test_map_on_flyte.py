@@ -63,6 +63,7 @@ def test_on_1_16_4_only_an_isolated_map_lets_its_sibling_finish(flyte, launch):
         plain, isolated = launch("with_flytekit"), launch("isolated")
         took = seconds_to_finish_the_short_task(isolated)
         wait_for(lambda: min(sleeping(plain), sleeping(isolated)) >= BUDGET - 1, 600)
+        wait_for(lambda: any(pod["status"]["phase"] == "Succeeded" for pod in plain.pods()), 300)
         time.sleep(max(60, took))
         seen = {run: (phases(run), sleeping(run)) for run in (plain, isolated)}
         print(f"isolated, the short task was done in {took:.0f} s: {list(seen.values())}")

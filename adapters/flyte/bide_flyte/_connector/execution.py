@@ -17,6 +17,9 @@ KIND = "flyteworkflow"
 _GROUP = "flyte.lyft.com/v1alpha1"
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 _ENDED = (3, 5, 6)  # Succeeded, Failed, Aborted. In Failing, an `on_failure` task may yet start.
+# An API server that has just started may not yet know our role, or Flyte's resource. Such an
+# answer is believed only after this many more, which take about 15 s.
+_DOUBTS = 12
 
 
 class Refusal(BideError):
@@ -108,16 +111,18 @@ async def read_execution(client: Client, namespace: str, name: str) -> Execution
     """None if there is none. Waits through an outage of the API server, until it is cancelled."""
     if not _NAME.fullmatch(name):
         return None
-    path, failures = f"/apis/{_GROUP}/namespaces/{namespace}/{KIND}s/{name}", 0
+    path, failures, doubts = f"/apis/{_GROUP}/namespaces/{namespace}/{KIND}s/{name}", 0, 0
     while True:
         try:
             return msgspec.json.decode(await client.get(path), type=Execution)
         except msgspec.DecodeError as error:
             raise Refusal(f"execution {namespace}/{name} cannot be read: {error}") from None
         except ApiError as error:
-            if error.code == 404:
+            details = error.status.details
+            if error.code == 404 and details and details.kind:
                 return None
-            if not error.can_clear:
+            doubts += not error.can_clear
+            if doubts > _DOUBTS:
                 raise Refusal(f"the connector cannot check the execution: {error}") from None
             failures += 1
             await asyncio.sleep(pause_after(error, failures, longest=2))

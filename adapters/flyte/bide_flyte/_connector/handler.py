@@ -106,7 +106,7 @@ class Handler:
         key = f"{uid}/{request.output_prefix}"
         if retry := run.task_execution_id.retry_attempt:
             earlier = {f"{key.rpartition('/')[0]}/{number}" for number in range(min(retry, 100))}
-            for attempt in self._unfinished(namespace):
+            for attempt in self._runner.unfinished(namespace):
                 if attempt.key in earlier - {key}:
                     await self._runner.abort(namespace, attempt.name)
         attempt = await self._runner.submit(
@@ -132,7 +132,7 @@ class Handler:
 
     async def _sweep(self, namespace: str) -> None:
         by_execution: dict[tuple[str, str], list[Attempt]] = {}
-        for attempt in self._unfinished(namespace):
+        for attempt in self._runner.unfinished(namespace):
             by_execution.setdefault(_execution_of(attempt), []).append(attempt)
         by_execution.pop(("", ""), None)
         for (name, _), attempts in by_execution.items():
@@ -141,10 +141,6 @@ class Handler:
                 for attempt in attempts:
                     log.info("aborting %s/%s: execution %s is over", namespace, attempt.name, name)
                     await self._runner.abort(namespace, attempt.name)
-
-    def _unfinished(self, namespace: str) -> list[Attempt]:
-        records = self._runner._store(namespace).records.values()
-        return [record.attempt() for record in records if not record.state.phase.finished]
 
     def _log_links(self, attempt: Attempt) -> list[TaskLog]:
         if not self._logs or not attempt.pod:
