@@ -6,6 +6,7 @@ the caller knows whether that is safe.
 """
 
 import os
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -30,6 +31,7 @@ _CONTENT_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
 }
+_START_UP = 20.0
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -74,6 +76,7 @@ class Client:
         self._settings = Configuration()
         self._settings.connection_pool_maxsize = 0  # a watch must never wait for a free slot
         self._rest: Any = None
+        self._starting_until = 0.0
         self.namespace = "default"
 
     @classmethod
@@ -171,12 +174,22 @@ class Client:
                 if reply.status == 401:
                     await self._load_credentials()  # a token from an exec plugin has run out
                 if reply.status >= 400:
-                    raise ApiError(_refusal(reply, await reply.read()))
+                    raise ApiError(self._in_context(_refusal(reply, await reply.read())))
                 yield reply
         except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error, aiohttp.ClientConnectorError):
+                self._starting_until = time.monotonic() + _START_UP
             cause = str(error) or "timed out"
             message = f"no reply from the API server at {self._settings.host}: {cause}"
             raise ApiError(Status(reason="NoReply", message=message)) from error
+
+    def _in_context(self, status: Status) -> Status:
+        """A server that has just started denies every account, until it has read the roles."""
+        denied = status.code == 403 and '" cannot ' in status.message
+        if denied and time.monotonic() < self._starting_until:
+            message = f"the API server is starting, so try again later: {status.message}"
+            return Status(503, "ServiceUnavailable", message)
+        return status
 
 
 def _refusal(reply: aiohttp.ClientResponse, body: bytes) -> Status:
