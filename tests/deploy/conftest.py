@@ -14,12 +14,19 @@ def stage(api):
     return Stage(api)
 
 
+@pytest.fixture(scope="module")
+def argos_group(api):
+    """Not by Workflow itself, or the garbage collector would look for the stage's owners."""
+    made = api.create(definition("WorkflowTaskSet"))
+    wait_for(lambda: api.serves("workflowtasksets"))
+    yield
+    api.delete("customresourcedefinitions", made["metadata"]["name"])
+    wait_for(lambda: not api.get("customresourcedefinitions", made["metadata"]["name"]))
+
+
 @pytest.fixture
-def install(bare_sandbox, api, stage, tmp_path):
+def install(bare_sandbox, api, argos_group, stage, tmp_path):
     """Applies the manifests for `stage`. No pod of theirs runs, as the sandbox has no kubelet."""
-    if not api.serves("workflowtasksets"):  # for its group; the stage's owners must stay unknown
-        api.create(definition("WorkflowTaskSet"))
-        wait_for(lambda: api.serves("workflowtasksets"))
     applied = []
 
     def apply(*flags):
