@@ -42,12 +42,13 @@ def wake(bench):
 
     def measure(who, arena, count):
         bench.run(who, arena, [Group("task", count, 100, 1)])
-        wait_for(lambda: len(arena.times()) == count, 600)
+        wait_for(lambda: len(arena.times()) >= count, 600)
         gaps = [new[0] - old[0] for old, new in zip(arena.ends(), arena.times()[1:], strict=False)]
         median, worst = 1000 * statistics.median(gaps), 1000 * max(gaps)
         return f"{who}: median {median:.0f} ms, worst {worst:.0f} ms, of {len(gaps)}"
 
-    cases = [("Runner", 100, 41), *((who, 100, 7) for who in ENGINES)]
+    # Not exactly 100: Flyte fails a request that equals the quota.
+    cases = [("Runner", 150, 41), *((who, 150, 7) for who in ENGINES)]
     arenas = arenas_on(bench, cases, real=False)
     yield from side_by_side(measure, [(c[0], a, c[2]) for c, a in zip(cases, arenas, strict=True)])
 
