@@ -61,7 +61,12 @@ async def test_the_runner(sandbox, space, tmp_path):
 
 def test_a_gate_that_may_only_fill_in_its_own_secret_and_registration(sandbox, space, tmp_path):
     name = f"gate.{space.name}"
-    watcher = rules(configmaps="list watch", events="list watch create")
+    watcher = rules(
+        pods="get patch delete",
+        configmaps="get list watch create patch",
+        events="list watch create",
+        **{"pods/status": "patch"},
+    )
     allowed = rules(
         pods="list watch",
         resourcequotas="list watch",
