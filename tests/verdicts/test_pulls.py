@@ -86,8 +86,9 @@ def test_a_pull_under_way_outranks_the_failure_that_the_status_still_shows():
     )
 
 
-def test_an_event_counts_before_the_status_has_caught_up():
-    assert cause_of(pod(waiting("ContainerCreating")), failed(not_found(IMAGE))) == "image-missing"
+@pytest.mark.parametrize("reason", ["ContainerCreating", "PodInitializing"])
+def test_an_event_counts_before_the_status_has_caught_up(reason):
+    assert cause_of(pod(waiting(reason)), failed(not_found(IMAGE))) == "image-missing"
 
 
 def test_the_clock_starts_at_the_first_failure_of_the_same_cause():

@@ -128,6 +128,8 @@ _FAILING = (
     "SignatureValidationFailed",
 )
 
+_NOT_YET_REPORTED = ("ContainerCreating", "PodInitializing")
+
 _BACK_OFF = re.compile(r'Back-off pulling image "[^"]*":? ?(ErrImagePull: )?')
 _FAILED_EVENT = re.compile(r'Failed to (?:pull|inspect) image "([^"]*)": ')
 _IMAGE_IN_EVENT = re.compile(r'[Ii]mage "([^"]*)"')
@@ -151,7 +153,7 @@ def diagnose_pull(
     failures = [event for event in own if _FAILED_EVENT.match(event.message)]
     reported = waiting.reason in _FAILING or waiting.reason in _BY_REASON
     # An Event is sent at once, while the status can follow some seconds later.
-    if not reported and not (failures and waiting.reason == "ContainerCreating"):
+    if not reported and not (failures and waiting.reason in _NOT_YET_REPORTED):
         return None
     if own and (pull := _pull_under_way(own)):
         evidence = f"the kubelet is pulling {image} again" if pull.reason == "Pulling" else ""
