@@ -78,7 +78,7 @@ def desk(tmp_path_factory):
         yield lambda *argv: subprocess.Popen(argv, **options, **pipes)
 
 
-@pytest.mark.parametrize("command", commands())
+@pytest.mark.parametrize("command", list(commands()))
 def test_a_command(desk, command):
     serves = re.search(r"\bbide serve\b", command)
     with desk("bash", "-o", "pipefail", "-c", f"exec {command}" if serves else command) as process:
