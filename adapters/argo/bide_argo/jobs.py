@@ -36,14 +36,6 @@ _INTERVAL = 5.0
 _REFUSALS = {"fieldSelector": "reason=FailedCreate,involvedObject.kind=Job"}
 
 
-class _Manager(Fields, frozen=True):
-    manager: str = ""
-
-
-class _JobMetadata(Metadata, frozen=True):
-    managed_fields: tuple[_Manager, ...] = ()
-
-
 class _JobSpec(Fields, frozen=True):
     suspend: bool = False
 
@@ -58,7 +50,7 @@ class _JobStatus(Fields, frozen=True):
 
 
 class _Job(Fields, frozen=True):
-    metadata: _JobMetadata
+    metadata: Metadata
     spec: _JobSpec = _JobSpec()
     status: _JobStatus = _JobStatus()
 

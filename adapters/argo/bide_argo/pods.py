@@ -9,6 +9,7 @@ from bide.verdicts.steering import (
     Replacement,
     Task,
     fail_unbound,
+    pull_just_failed,
     show_message,
     stop_by_deadline,
 )
@@ -64,9 +65,7 @@ def replace(pod: Pod, verdict: Verdict, since: float, now: float) -> Replacement
     """
     if verdict.action is Action.RESUBMIT:
         return Replacement(now, grace_seconds=0)
-    # The reason turns to ImagePullBackOff soon after each failed pull. Until then the next try is
-    # minutes away, so the container cannot start between our look and our delete.
-    just_failed = all(waiting.reason != "ImagePullBackOff" for _, waiting in pod.waiting())
-    if verdict.cause in _RETRYING_PULL and just_failed and now - since >= _LONGEST_BACK_OFF:
+    long_throttled = verdict.cause in _RETRYING_PULL and now - since >= _LONGEST_BACK_OFF
+    if long_throttled and pull_just_failed(pod, now):
         return Replacement(now, grace_seconds=0)
     return None

@@ -19,6 +19,7 @@ from bide.verdicts.objects import Event, Metadata, Pod, Terminated, epoch
 from bide.verdicts.policy import Policy, SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
+from bide.verdicts.steering import pull_just_failed
 
 _RETRYING_PULL = (causes.PULL_THROTTLED, causes.REGISTRY_DOWN)
 # By now the kubelet tries a pull only every five minutes. A new pod tries six times in as long.
@@ -187,15 +188,10 @@ def _at_work(pod: Pod, main: str | None) -> bool:
 
 
 def _worth_replacing(pod: Pod, since: float, now: float) -> bool:
-    """Whether a new pod would pull sooner, and repeat nothing.
-
-    The reason turns to ImagePullBackOff soon after each failed pull. Until then the next try is
-    minutes away, so the container cannot start between our look and our delete.
-    """
+    """Whether a new pod would pull sooner, and repeat nothing."""
     waited = now - max(since, epoch(pod.metadata.creation_timestamp) or now)
-    just_failed = all(waiting.reason != "ImagePullBackOff" for _, waiting in pod.waiting())
     untouched = not any(status.has_started for status in pod.statuses)
-    return waited >= _LONGEST_BACK_OFF and just_failed and untouched
+    return waited >= _LONGEST_BACK_OFF and pull_just_failed(pod, now) and untouched
 
 
 def _in_run(record: Record, pod: Pod) -> Pod:

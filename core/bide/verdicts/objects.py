@@ -29,6 +29,12 @@ class OwnerReference(Fields, frozen=True):
     controller: bool = False
 
 
+class ManagedFields(Fields, frozen=True):
+    manager: str = ""
+    subresource: str = ""
+    time: datetime | None = None
+
+
 class Metadata(Fields, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -40,6 +46,7 @@ class Metadata(Fields, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
+    managed_fields: tuple[ManagedFields, ...] = ()
 
     @property
     def owner(self) -> OwnerReference | None:

@@ -8,9 +8,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from bide.verdicts.objects import Pod
+from bide.verdicts.objects import Pod, epoch
 
 ENDED_REASON = "EndedByBide"
+
+_JUST_NOW = 15.0
 
 
 class Task(Struct, frozen=True, gc=False):
@@ -55,6 +57,18 @@ class Replacement(Struct, frozen=True):
     limit: int | None = None
     # The delete's grace period.
     grace_seconds: int = 1
+
+
+def pull_just_failed(pod: Pod, now: float) -> bool:
+    """Whether the kubelet has only now reported a failed pull, so that it is backing off.
+
+    That is the one safe moment to replace a throttled pod. A busy kubelet goes on showing an old
+    failure while it pulls and starts the container, and a new pod would then run the task again.
+    """
+    writes = (each.time for each in pod.metadata.managed_fields if each.subresource == "status")
+    reported = max(filter(None, map(epoch, writes)), default=0.0)
+    backing_off = any(waiting.reason == "ImagePullBackOff" for _, waiting in pod.waiting())
+    return not backing_off and now - reported < _JUST_NOW
 
 
 def fail_unbound(message: str) -> Patch:
