@@ -42,7 +42,7 @@ class Adapter:
 
     @hookimpl
     def bide_replace(self, pod: Pod) -> Replacement:
-        return Replacement(_born(pod) + _PULL_PATIENCE * 0.8, grace_seconds=0)
+        return Replacement(_born(pod) + _PULL_PATIENCE * 0.6, grace_seconds=0)
 
 
 @dataclass
