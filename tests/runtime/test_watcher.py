@@ -348,7 +348,7 @@ def test_a_pods_policy_wins_within_the_caps_and_a_broken_one_gets_the_default(
         (["-n", "Not_A_Name"], "is not a namespace's name"),
         (["-n", "a", "--set", "pull_grace=soon"], "pull_grace: 'soon' is not a duration"),
         (["-n", "a", "--policy", "absent.toml"], "absent.toml: No such file"),
-        (["-n", "a", "--kubeconfig", "absent"], "cannot load credentials from absent"),
+        (["-n", "a", "--kubeconfig", "absent"], "credentials from absent: there is no such file"),
     ],
 )
 def test_a_server_that_cannot_start_says_why(arguments, complaint):

@@ -99,6 +99,8 @@ class Client:
                 source = "the pod's service account"
                 config.load_incluster_config(self._settings)
                 self.namespace = _POD_NAMESPACE.read_text().strip()
+            elif not any(Path(file).expanduser().exists() for file in source.split(os.pathsep)):
+                raise FileNotFoundError("there is no such file. Set KUBECONFIG, or --kubeconfig.")
             else:
                 loader = await config.load_kube_config(
                     source, self._context, self._settings, persist_config=False
