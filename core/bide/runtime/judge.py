@@ -74,6 +74,8 @@ class Judge:
     def __init__(self, plugins: pluggy.PluginManager, site: SitePolicy, complain: Say) -> None:
         self.shared = SharedClocks()
         self._hooks = plugins.hook
+        # With only the built-in rules, calling them through the hook costs more than they do.
+        self._has_rules = len(plugins.hook.bide_diagnose.get_hookimpls()) > 1
         self._complain = complain
         self._default_policy = site.resolve(Policy())
         self._policy_in = lru_cache(1024)(lambda text: site.resolve(Policy.from_json(text)))
@@ -118,10 +120,9 @@ class Judge:
     def examine(
         self, pod: Pod, task: Task, observation: Observation, case: Case, entry: Entry, now: float
     ) -> Finding:
-        self.note_starts(
-            pod, case, [e.container for e in observation.events if e.reason == "Started"]
-        )
-        diagnosis = self.ask("bide_diagnose", pod, observation=observation)
+        if events := observation.events:
+            self.note_starts(pod, case, [e.container for e in events if e.reason == "Started"])
+        diagnosis = self._has_rules and self.ask("bide_diagnose", pod, observation=observation)
         if not isinstance(diagnosis, Diagnosis):
             diagnosis = diagnose_builtin(observation)
         case.clocks = case.clocks.after(diagnosis, pod, now)

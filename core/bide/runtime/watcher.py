@@ -93,8 +93,11 @@ class Watcher:
                 await self._agenda.wait()
 
     def _may_act(self) -> bool:
+        pods, events, ledger = self._informers
         leads = self._lease is None or self._lease.held
-        return leads and all(informer.current.is_set() for informer in self._informers)
+        return (
+            leads and pods.current.is_set() and events.current.is_set() and ledger.current.is_set()
+        )
 
     def _look_at_all(self) -> None:
         """Another leader may have moved the clocks since we last looked."""
