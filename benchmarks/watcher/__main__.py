@@ -42,8 +42,9 @@ def measure(subject: str, size: int) -> Any:
 
 
 def stream() -> None:
-    ours = measure("bide_stream", 45_000)["per_second"]
-    theirs = measure("client_stream", 4_500)["per_second"]
+    sizes = (("bide_stream", 22_500), ("client_stream", 1_800))
+    rounds = [[measure(*each)["per_second"] for each in sizes] for _ in range(5)]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"Events a second of CPU: bide {ours:,.0f}, client {theirs:,.0f}: {ours / theirs:.1f} times"
     )

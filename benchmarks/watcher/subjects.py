@@ -36,6 +36,7 @@ async def watching(
         running = asyncio.create_task(Watcher(server, namespace, heard).run())
         yield client
         running.cancel()
+        await asyncio.wait([running])
 
 
 async def until(holds: Callable[[], object]) -> None:

@@ -31,7 +31,7 @@ class Hooks:
 
     @_hookspec(firstresult=True)
     def bide_recognise(self, pod: Pod) -> Task | None:
-        """Say whether the pod belongs to a run of your engine."""
+        """Say whether the pod belongs to a run of your engine, from its metadata and containers."""
 
     @_hookspec(firstresult=True)
     def bide_end(self, pod: Pod, task: Task, mark: Mark, now: float) -> Step | None:

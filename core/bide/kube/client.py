@@ -141,9 +141,10 @@ class Client:
             yield b""
             partial = b""
             async for chunk in reply.content.iter_any():
-                lines, _, partial = (partial + chunk).rpartition(b"\n")
-                if lines:
-                    yield lines
+                if end := chunk.rfind(b"\n") + 1:
+                    yield b"".join((partial, memoryview(chunk)[:end]))
+                    partial = b""
+                partial += chunk[end:]
 
     async def _call(
         self,

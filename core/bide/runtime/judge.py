@@ -32,6 +32,8 @@ class Case:
     """What the Watcher remembers of one pod. Only `clocks` must outlive it, and is on the pod."""
 
     clocks: Clocks
+    # What the adapters made of the pod, until its labels, annotations or owners change.
+    task: Task | None = None
     # Containers that have been reported as started. A later report cannot take that back.
     started: frozenset[str] = frozenset()
     # The Events that have been written.

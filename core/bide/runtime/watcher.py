@@ -119,6 +119,8 @@ class Watcher:
                 if new.finished and not self.ready.is_set() and not read_mark(new):
                     return  # it was over before we came
                 self._cases[uid] = self._judge.open_case(new)
+            elif old and _description(old) != _description(new):
+                self._cases[uid].task = None
             started = [status.name for status in new.statuses if status.has_started]
             self._judge.note_starts(new, self._cases[uid], started)
             self._agenda.add(uid)
@@ -143,7 +145,8 @@ class Watcher:
         if case.writing or case.written_over == pod.metadata.resource_version or is_ignored(pod):
             return
         try:
-            task, now = self._judge.recognise(pod), time.time()
+            task = case.task = case.task or self._judge.recognise(pod)
+            now = time.time()
             if task:
                 self._handle(pod, task, case, now)
             if pod.spec.scheduler_name == SCHEDULER and not case.writing:
@@ -229,3 +232,8 @@ class Watcher:
         fields = self._meter.fields(reason, text, pod=meta.name, uid=meta.uid)
         log.info("%s/%s %s: %s", meta.namespace, meta.name, reason, text, extra=fields)
         self._reporter.say(meta, reason, topic, text, warning=reason != "Wait")
+
+
+def _description(pod: Pod) -> object:
+    meta = pod.metadata
+    return meta.labels, meta.annotations, meta.owner_references
