@@ -1,12 +1,13 @@
 """A stand-in for a workflow engine, and its adapter.
 
-It has the habits of the real ones. It asks a full quota again every 10 s. It gives up on a pull
-after 3 minutes. It creates a pod again if it vanishes before it has run. Anything else that goes
-wrong fails the task, which has no retries. It deletes a finished pod with one try.
+It has the habits of the real ones. It asks a full quota again about every 10 s. It gives up on a
+pull after 3 minutes. It creates a pod again if it vanishes before it has run. Anything else that
+goes wrong fails the task, which has no retries. It deletes a finished pod with one try.
 """
 
 import asyncio
 import contextlib
+import random
 import time
 from dataclasses import dataclass
 
@@ -56,6 +57,7 @@ class Engine:
 
     async def run(self, job: Job) -> None:
         path, resubmits = core_path("pods", self.namespace, job.name), 0
+        await asyncio.sleep(job.comes_after)
         while await self._create(job):
             if not (pod := await self._follow(job, path)):
                 continue
@@ -83,7 +85,7 @@ class Engine:
                     job.note = "the create got no reply" if error.code == 0 else str(error)
                     return False
                 job.note = "exceeded quota"
-                await asyncio.sleep(_QUOTA_POLL)
+                await asyncio.sleep(_QUOTA_POLL * random.uniform(0.5, 1.5))
             else:
                 return True
 

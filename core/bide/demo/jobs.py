@@ -17,6 +17,7 @@ class Job:
     image: str = "registry.example.com/demo/app:1"
     seconds: float = 1.0
     cpu: str = "100m"
+    comes_after: float = 0.0  # seconds after the others
 
     state: str = "waiting"  # then running, and succeeded or failed
     # What bide says of it. Without bide there is only what the engine says, in `note`.

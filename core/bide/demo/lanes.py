@@ -44,6 +44,7 @@ class Lane:
         await Engine(client, self.namespace, self._owner, policy).run(job)
 
     async def by_runner(self, job: Job, runner: Runner) -> None:
+        await asyncio.sleep(job.comes_after)
         job.note = "waiting for the API server"
         claimant = job.name.partition("-")[0]
         attempt = await runner.submit(

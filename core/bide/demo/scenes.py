@@ -113,7 +113,7 @@ def _alike(count: int, name: str = "item", **fields: Any) -> Callable[[], list[J
 
 def _crowd() -> list[Job]:
     small = [Job(f"small-{n}", seconds=2 + n % 4 * 0.7, cpu="250m") for n in range(20)]
-    return [*small, Job("large", cpu="1")]
+    return [*small, Job("large", cpu="1", comes_after=1)]
 
 
 def scenes() -> list[Scene]:
