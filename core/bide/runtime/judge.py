@@ -15,6 +15,7 @@ from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError, SitePolicy
+from bide.verdicts.queue import ATTEMPT_LABEL
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.steering import Task
@@ -23,7 +24,6 @@ from bide.verdicts.steering import Task
 Say = Callable[[Pod, str, str, str], None]
 
 _NO_CLOCKS = Clocks()
-_RUNNER_LABEL = "bide/attempt"  # the Runner looks after these pods itself
 _BUILT_IN_GROUPS = ("v1", "apps", "batch")
 
 
@@ -93,7 +93,7 @@ class Judge:
 
     def recognise(self, pod: Pod) -> Task | None:
         """The pod's task. A pod of another operator has one too, which is only reported on."""
-        if _RUNNER_LABEL in pod.metadata.labels:
+        if ATTEMPT_LABEL in pod.metadata.labels:  # the Runner looks after these pods itself
             return None
         if task := self.ask("bide_recognise", pod, pod=pod):
             return task  # type: ignore[no-any-return]
