@@ -4,7 +4,7 @@ A hook may leave out arguments that it does not need. Hooks grow only by gaining
 """
 
 import argparse
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import cache
 from typing import Any
 
@@ -123,6 +123,15 @@ def load_plugins(*extra: object) -> pluggy.PluginManager:
 @cache
 def installed_plugins() -> pluggy.PluginManager:
     return load_plugins()
+
+
+def rules_of(plugins: pluggy.PluginManager) -> list[Callable[[Observation], object]]:
+    """Each `bide_diagnose`, in the order of asking. Pluggy's call costs more than most rules do."""
+    hook = plugins.hook.bide_diagnose
+    rules = hook.get_hookimpls()[::-1]
+    if any(rule.wrapper or rule.hookwrapper or not rule.argnames for rule in rules):
+        return [lambda observation: hook(observation=observation)]
+    return [rule.function for rule in rules]
 
 
 def diagnose(observation: Observation, plugins: pluggy.PluginManager | None = None) -> Diagnosis:

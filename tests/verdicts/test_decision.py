@@ -4,7 +4,7 @@ import pytest
 
 import bide
 from bide import Action, Cause, Diagnosis, History, Policy, decide
-from bide.plugins import load_plugins
+from bide.plugins import load_plugins, rules_of
 from bide.verdicts import causes
 from bide.verdicts.clocks import Clocks, SharedClocks
 from tests.builders import T0, pod, waiting
@@ -104,6 +104,34 @@ def test_a_sites_rule_is_asked_first_and_may_pass():
 
     assert bide.diagnose(ours, plugins).cause is licence
     assert bide.diagnose(other, plugins).cause is causes.CONTAINER_STUCK
+
+
+class _Plain:
+    @bide.hookimpl
+    def bide_diagnose(self, observation):
+        return THROTTLED
+
+
+class _Blind:
+    @bide.hookimpl(tryfirst=True)
+    def bide_diagnose(self):
+        return MISSING
+
+
+class _Wrapping:
+    @bide.hookimpl(wrapper=True)
+    def bide_diagnose(self, observation):
+        return MISSING if (yield) is THROTTLED else None
+
+
+@pytest.mark.parametrize("sites", [[], [_Plain], [_Blind, _Plain], [_Wrapping, _Plain]])
+def test_rules_asked_one_by_one_answer_as_the_hook_does(sites):
+    plugins = load_plugins(*(site() for site in sites))
+    (seen,) = bide.observe(pod(waiting("Odd")))
+
+    first = next(filter(None, (rule(seen) for rule in rules_of(plugins))))
+
+    assert first == bide.diagnose(seen, plugins)
 
 
 def test_a_cause_must_name_a_wait_of_the_policy():

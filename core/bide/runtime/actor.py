@@ -4,7 +4,6 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -108,7 +107,7 @@ class Actor:
                 return
         hint = f"{found.verdict.hint} The pod cannot be replaced without spending a retry."
         verdict = msgspec.structs.replace(found.verdict, action=Action.FAIL, hint=hint)
-        self.end(replace(found, verdict=verdict), case, now)
+        self.end(msgspec.structs.replace(found, verdict=verdict), case, now)
 
     def finish_preemption(self, pod: Pod, case: Case, text: str, now: float) -> None:
         """Make the delete that the scheduler meant to, if the server was told that it may."""

@@ -6,7 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 import pluggy
+from msgspec import Struct
 
+from bide.plugins import rules_of
 from bide.runtime.ledger import Entry
 from bide.telemetry.meter import Tally
 from bide.verdicts.clocks import Clocks, SharedClocks
@@ -54,8 +56,7 @@ class Case:
     tally: Tally | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Struct, frozen=True, gc=False):
     pod: Pod
     task: Task
     diagnosis: Diagnosis
@@ -76,8 +77,7 @@ class Judge:
     def __init__(self, plugins: pluggy.PluginManager, site: SitePolicy, complain: Say) -> None:
         self.shared = SharedClocks()
         self._hooks = plugins.hook
-        # With only the built-in rules, calling them through the hook costs more than they do.
-        self._has_rules = len(plugins.hook.bide_diagnose.get_hookimpls()) > 1
+        self._rules = rules_of(plugins)
         self._complain = complain
         self._default_policy = site.resolve(Policy())
         self._policy_in = lru_cache(1024)(lambda text: site.resolve(Policy.from_json(text)))
@@ -87,8 +87,7 @@ class Judge:
         try:
             return getattr(self._hooks, hook)(**arguments)
         except Exception as error:
-            text = f"a plugin's {hook} raised {error!r}, so it is left out for this pod"
-            self._complain(about, "HookFailed", hook, text)
+            self._hook_failed(hook, about, error)
             return None
 
     def recognise(self, pod: Pod) -> Task | None:
@@ -124,9 +123,7 @@ class Judge:
     ) -> Finding:
         if events := observation.events:
             self.note_starts(pod, case, [e.container for e in events if e.reason == "Started"])
-        diagnosis = self._has_rules and self.ask("bide_diagnose", pod, observation=observation)
-        if not isinstance(diagnosis, Diagnosis):
-            diagnosis = diagnose_builtin(observation)
+        diagnosis = self._diagnose(pod, observation)
         case.clocks = case.clocks.after(diagnosis, pod, now)
         since = case.clocks.start_of(diagnosis, pod, now)
         task_since = since - entry.served_before(pod).get(diagnosis.clock, 0.0)
@@ -135,6 +132,19 @@ class Judge:
         policy, spent = self._policy(pod), entry.spent_before(pod)
         verdict = decide(diagnosis, policy, History(task_since, spent), now)
         return Finding(pod, task, diagnosis, policy, verdict, since, task_since, spent)
+
+    def _diagnose(self, pod: Pod, observation: Observation) -> Diagnosis:
+        try:
+            for rule in self._rules:
+                if isinstance(found := rule(observation), Diagnosis):
+                    return found
+        except Exception as error:
+            self._hook_failed("bide_diagnose", pod, error)
+        return diagnose_builtin(observation)
+
+    def _hook_failed(self, hook: str, pod: Pod, error: Exception) -> None:
+        text = f"a plugin's {hook} raised {error!r}, so it is left out for this pod"
+        self._complain(pod, "HookFailed", hook, text)
 
     def _policy(self, pod: Pod) -> Policy:
         if (text := pod.metadata.annotations.get(POLICY_ANNOTATION)) is None:
