@@ -8,8 +8,9 @@ import pytest
 from bide import Policy, hookimpl
 from bide.kube import Client
 from bide.plugins import load_plugins
-from bide.runner import Runner, RunnerError, _judgement
+from bide.runner import Runner, RunnerError
 from bide.runtime.server import Server
+from bide.verdicts import steering
 from tests.runner.helpers import in_phase, pod, until
 
 
@@ -126,7 +127,7 @@ async def test_a_missing_image_fails_and_the_next_attempt_of_the_run_need_not_wa
 async def test_a_long_throttled_pod_is_replaced_for_free_and_its_clock_runs_on(
     start, space, sandbox, monkeypatch
 ):
-    monkeypatch.setattr(_judgement, "_LONGEST_BACK_OFF", 3)
+    monkeypatch.setattr(steering, "_LONGEST_BACK_OFF", 3)
     image = f"example.com/{secrets.token_hex(4)}:1"
     sandbox.registry.throttle(image)
     async with start(policy=Policy(resubmits=0)) as runner:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from bide.runner import Runner, _judgement
+from bide.runner import Runner
+from bide.verdicts import steering
 from tests.runner.helpers import Space, in_phase, until
 
 
@@ -20,7 +21,7 @@ def space(lab):
 async def test_a_body_completes_once_through_a_throttled_registry_and_two_evictions(
     lab, space, monkeypatch
 ):
-    monkeypatch.setattr(_judgement, "_LONGEST_BACK_OFF", 20)
+    monkeypatch.setattr(steering, "_LONGEST_BACK_OFF", 20)
     counter, registry = lab.counter(), lab.throttled_registry()
     script = f"{counter.command('began')}; case $HOSTNAME in *-[12]) sleep 600;; esac; "
     manifest = shell(lab, script + counter.command("completed"), registry.image())

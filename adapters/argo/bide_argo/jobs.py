@@ -11,7 +11,7 @@ same from any replica, so the loop needs no leader.
 import asyncio
 import logging
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
 
@@ -25,7 +25,7 @@ from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Action, Observation
 from bide.verdicts.mark import VERDICT_ANNOTATION, Mark, is_ignored
-from bide.verdicts.objects import Event, Fields, Metadata, Pod, Status, epoch
+from bide.verdicts.objects import Event, Fields, Metadata, Pod, Status, epoch, timestamp
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError
 from bide_argo import pods
 from bide_argo._resources import MANAGER_PREFIX
@@ -126,8 +126,7 @@ class _Minder:
         now = time.time()
         verdict = self._judge(job, event, pod, now)
         if verdict.action is Action.WAIT and verdict.deadline:
-            until = datetime.fromtimestamp(verdict.deadline, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            self._say(pod, "Wait", verdict, f"Waiting until {until}.")
+            self._say(pod, "Wait", verdict, f"Waiting until {timestamp(verdict.deadline)}.")
             return verdict.deadline
         if self._server.observe:
             self._say(pod, "Fail", verdict, "bide only observes, and leaves the Job alone.")

@@ -1,6 +1,5 @@
 """Argo's pods, and the ways to steer its controller from outside."""
 
-from bide.verdicts import causes
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.objects import Pod
@@ -9,7 +8,7 @@ from bide.verdicts.steering import (
     Replacement,
     Task,
     fail_unbound,
-    pull_just_failed,
+    new_pod_pulls_sooner,
     show_message,
     stop_by_deadline,
 )
@@ -19,9 +18,6 @@ ENGINE = "argo"
 _GROUP = "workflows.argoproj.io"
 _HELPERS = ("init", "wait", "supervisor")
 _HELPER_PREFIXES = ("init-artifact-", "artifact-plugin-")
-_RETRYING_PULL = (causes.PULL_THROTTLED.name, causes.REGISTRY_DOWN.name)
-# By now the kubelet tries a pull only every five minutes. A new pod tries six times in as long.
-_LONGEST_BACK_OFF = 300.0
 
 
 def recognise(pod: Pod) -> Task | None:
@@ -63,9 +59,6 @@ def replace(pod: Pod, verdict: Verdict, since: float, now: float) -> Replacement
     The delete has no grace period. With one, the kubelet would report the pod as Failed on its
     way out, and if Argo saw that, the step would fail.
     """
-    if verdict.action is Action.RESUBMIT:
-        return Replacement(now, grace_seconds=0)
-    long_throttled = verdict.cause in _RETRYING_PULL and now - since >= _LONGEST_BACK_OFF
-    if long_throttled and pull_just_failed(pod, now):
+    if verdict.action is Action.RESUBMIT or new_pod_pulls_sooner(pod, verdict.cause, since, now):
         return Replacement(now, grace_seconds=0)
     return None

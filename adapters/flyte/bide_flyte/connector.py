@@ -22,7 +22,7 @@ from flytekit.extend.backend.base_connector import AsyncConnectorBase, Connector
 from google.protobuf.json_format import MessageToDict
 
 from bide.commands.options import site_policy_from
-from bide.errors import BideError
+from bide.errors import BideError, first_cause
 from bide.kube import Client
 from bide.plugins import installed_plugins
 from bide.runner import Runner
@@ -66,9 +66,7 @@ class _Connector(AsyncConnectorBase):
                     # A server that stays up without its Runner would freeze every task.
                     logger.exception("bide: the Runner has stopped, so the server does too")
                     os._exit(1)
-                while isinstance(error, ExceptionGroup):
-                    error = error.exceptions[0]
-                started.set_exception(error)
+                started.set_exception(first_cause(error))
 
         threading.Thread(target=main, name="bide", daemon=True).start()
         self._handler, self._loop = started.result()

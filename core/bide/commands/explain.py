@@ -7,7 +7,6 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from bide.verdicts.diagnosis import Observation
 from bide.verdicts.documents import InputError, Objects, pair
 from bide.verdicts.duration import format_duration
 from bide.verdicts.mark import read_mark
+from bide.verdicts.objects import timestamp
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError, SitePolicy
 
 
@@ -117,7 +117,7 @@ def _judge(
         "evidence": verdict.evidence,
         "hint": verdict.hint or "Nothing needs doing.",
         "payer": verdict.payer,
-        "deadline": None if deadline is None else _timestamp(deadline),
+        "deadline": None if deadline is None else timestamp(max(deadline, 0)),
         "seconds_left": None if deadline is None else max(0.0, round(deadline - now, 3)),
         "then": diagnosis.cause.outcome.value if waits and deadline is not None else None,
     }
@@ -125,10 +125,6 @@ def _judge(
 
 def _called(source: str) -> str:
     return "standard input" if source == "-" else source
-
-
-def _timestamp(moment: float) -> str:
-    return datetime.fromtimestamp(max(moment, 0), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _for_people(report: dict[str, Any]) -> str:

@@ -16,7 +16,7 @@ from bide.commands.options import add_cluster_options, add_policy_options, site_
 from bide.commands.text import plain
 from bide.deploy.access import require
 from bide.deploy.permissions import parts_of
-from bide.errors import BideError
+from bide.errors import BideError, first_cause
 from bide.gate import DEFAULT_PORT, Gate
 from bide.kube import Client
 from bide.plugins import installed_plugins, load_plugins
@@ -134,9 +134,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         asyncio.run(_serve(args, site, plugins))
     except (ExceptionGroup, BideError) as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_cause(group)
         if isinstance(error, BideError) and args.log_format == "json":
             log.error("%s", error)
             return 2

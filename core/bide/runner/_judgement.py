@@ -19,11 +19,8 @@ from bide.verdicts.objects import Event, Metadata, Pod, Terminated, epoch
 from bide.verdicts.policy import Policy, SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
-from bide.verdicts.steering import pull_just_failed
+from bide.verdicts.steering import new_pod_pulls_sooner
 
-_RETRYING_PULL = (causes.PULL_THROTTLED, causes.REGISTRY_DOWN)
-# By now the kubelet tries a pull only every five minutes. A new pod tries six times in as long.
-_LONGEST_BACK_OFF = 300.0
 _POD_ENDING = Cause("pod-ending", "The last pod has yet to stop.", wait="node_wait")
 
 
@@ -106,7 +103,7 @@ class Judgement:
         state = replace(state, phase=Phase.RUNNING if _at_work(pod, main) else Phase.STARTING)
         if verdict.action is Action.RESUBMIT:
             return replace(state, leaving=Leaving(verdict, diagnosis.cause.budget))
-        if diagnosis.cause in _RETRYING_PULL and _worth_replacing(pod, since, now):
+        if _worth_replacing(pod, verdict.cause, since, now):
             return replace(state, leaving=Leaving(verdict, None))
         return state
 
@@ -187,11 +184,11 @@ def _at_work(pod: Pod, main: str | None) -> bool:
     return any(s.has_started and main in (None, s.name) for s in pod.status.container_statuses)
 
 
-def _worth_replacing(pod: Pod, since: float, now: float) -> bool:
+def _worth_replacing(pod: Pod, cause: str, since: float, now: float) -> bool:
     """Whether a new pod would pull sooner, and repeat nothing."""
-    waited = now - max(since, epoch(pod.metadata.creation_timestamp) or now)
+    since = max(since, epoch(pod.metadata.creation_timestamp) or now)
     untouched = not any(status.has_started for status in pod.statuses)
-    return waited >= _LONGEST_BACK_OFF and pull_just_failed(pod, now) and untouched
+    return untouched and new_pod_pulls_sooner(pod, cause, since, now)
 
 
 def _in_run(record: Record, pod: Pod) -> Pod:

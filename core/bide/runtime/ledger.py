@@ -47,6 +47,16 @@ class _ConfigMap(Fields, frozen=True):
 _BLANK = Entry()
 
 
+def entry_in(runs: Mapping[str, Mapping[str, str]], pod: Pod, task: Task) -> Entry:
+    """The task's line, given the data of the ledgers' ConfigMaps by their names."""
+    if not runs or not (stored := runs.get(_name(pod), {}).get(_key(task))):
+        return _BLANK
+    try:
+        return msgspec.json.decode(stored, type=Entry)
+    except msgspec.DecodeError:
+        return _BLANK
+
+
 class Ledger:
     def __init__(self, client: Client, namespace: str) -> None:
         self._client = client
@@ -61,12 +71,7 @@ class Ledger:
         )
 
     def entry(self, pod: Pod, task: Task) -> Entry:
-        if not self._runs or not (stored := self._runs.get(_name(pod), {}).get(_key(task))):
-            return _BLANK
-        try:
-            return msgspec.json.decode(stored, type=Entry)
-        except msgspec.DecodeError:
-            return _BLANK
+        return entry_in(self._runs, pod, task)
 
     async def record(self, pod: Pod, task: Task, budget: str, served: dict[str, float]) -> None:
         """Note that this pod is about to be replaced. Noting the same pod twice counts once."""

@@ -5,14 +5,13 @@ import hashlib
 import logging
 import time
 from collections import deque
-from datetime import UTC, datetime
 from typing import Any
 
 from bide.kube import ApiError, Client, core_path
 from bide.kube.backoff import pause_after
 from bide.runtime.cap import Cap
 from bide.verdicts.diagnosis import excerpt
-from bide.verdicts.objects import Metadata
+from bide.verdicts.objects import Metadata, timestamp
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ class Reporter:
 
     def say(self, pod: Metadata, reason: str, topic: str, message: str, *, warning: bool) -> None:
         digest = hashlib.sha256(f"{pod.uid} {reason} {topic}".encode()).hexdigest()[:16]
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = timestamp(time.time())
         event = {
             "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{digest}"},
             "involvedObject": {

@@ -9,7 +9,6 @@ import logging
 import sys
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from bide.kube import Informer, core_path
 from bide.runtime.actor import Actor
@@ -25,7 +24,7 @@ from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
 from bide.verdicts.diagnosis import Action, Observation
 from bide.verdicts.mark import Mark, is_ignored, read_mark
-from bide.verdicts.objects import Pod
+from bide.verdicts.objects import Pod, timestamp
 from bide.verdicts.rules.yunikorn import SCHEDULER
 from bide.verdicts.steering import Task
 
@@ -192,7 +191,7 @@ class Watcher:
         self._agenda.add_at(pod.metadata.uid, verdict.deadline)
         if found.diagnosis.cause.routine:
             return
-        until = datetime.fromtimestamp(verdict.deadline, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        until = timestamp(verdict.deadline)
         self._say(pod, "Wait", found.diagnosis.clock, f"{verdict.message} Waiting until {until}.")
         if not hands_off(pod, found.task, case):
             self._actor.replace(found, case, now)

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from bide.sandbox._events import Recorder
 from bide.sandbox._images import Image
 from bide.sandbox._node import Node
-from bide.sandbox._objects import ContainerSpec, Pod, timestamp
+from bide.sandbox._objects import ContainerSpec, Pod
 from bide.sandbox._script import Script, read_script
+from bide.verdicts.objects import timestamp
 
 Role = Literal["init", "sidecar", "main"]
 
@@ -206,7 +207,7 @@ class Container:
             "resources": resources,
             "allocatedResources": resources.get("requests", {}),
         }
-        self.phase, self._state = "running", {"startedAt": timestamp()}
+        self.phase, self._state = "running", {"startedAt": timestamp(time.time())}
         self.due = time.time() + self._script.run_time
 
     def _exit(self, pod: Pod) -> None:
@@ -215,7 +216,7 @@ class Container:
         self._state = self._state | {
             "exitCode": code,
             "reason": self._script.reason or ("Error" if code else "Completed"),
-            "finishedAt": timestamp(),
+            "finishedAt": timestamp(time.time()),
             "containerID": self._run["containerID"],
         }
         always = self._restart_policy == "Always" and self.role != "init"

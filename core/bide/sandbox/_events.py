@@ -7,8 +7,7 @@ from typing import Any
 
 from bide.kube import Client, core_path
 from bide.sandbox._calls import Calls
-from bide.sandbox._objects import timestamp
-from bide.verdicts.objects import Metadata
+from bide.verdicts.objects import Metadata, timestamp
 
 _BURST = 25
 _REFILL = 300  # seconds to earn one more Event

@@ -1,13 +1,6 @@
-"""The fields of a pod that a simulated kubelet reads, and how it spells the time."""
-
-import time
+"""The fields of a pod that a simulated kubelet reads."""
 
 from bide.verdicts.objects import Fields, Metadata, Named
-
-
-def timestamp(moment: float | None = None) -> str:
-    """A moment, by default this one, to the second."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 class Reference(Fields, frozen=True):

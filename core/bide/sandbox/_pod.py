@@ -7,7 +7,8 @@ from typing import Any
 from bide.sandbox._container import Container
 from bide.sandbox._events import Recorder
 from bide.sandbox._node import Node
-from bide.sandbox._objects import Pod, timestamp
+from bide.sandbox._objects import Pod
+from bide.verdicts.objects import timestamp
 
 _SETTING_UP = 0.4  # seconds to make the pod's network
 _DEADLINE = "Pod was active on the node longer than the specified deadline"
@@ -131,7 +132,7 @@ class SimulatedPod:
             kind: str, holds: bool, reason: str = "", message: str = ""
         ) -> dict[str, Any]:
             if self._transitions.get(kind, (None,))[0] != holds:
-                self._transitions[kind] = holds, timestamp()
+                self._transitions[kind] = holds, timestamp(time.time())
             return {
                 "type": kind,
                 "status": str(holds),

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from datetime import UTC, datetime
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -12,9 +13,9 @@ from bide.kube import Client
 from bide.sandbox import registry
 from bide.sandbox._calls import Calls
 from bide.sandbox._kubelets import Kubelets
-from bide.sandbox._objects import timestamp
 from bide.sandbox._settings import Settings
 from bide.sandbox.programs import KUBERNETES
+from bide.verdicts.objects import timestamp
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _HEARTBEAT = 10
@@ -34,7 +35,7 @@ def _node(name: str, address: str, settings: Settings) -> dict[str, object]:
         "ephemeral-storage": "1Ti",
     }
     labels = {"hostname": name, "os": "linux", "arch": "amd64"}
-    times = {"lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp()}
+    times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp(time.time()))
     return {
         "metadata": {"name": name, "labels": {f"kubernetes.io/{k}": v for k, v in labels.items()}},
         "status": {

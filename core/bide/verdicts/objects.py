@@ -17,6 +17,11 @@ def epoch(moment: datetime | None) -> float | None:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def timestamp(moment: float) -> str:
+    """Seconds since the epoch, as Kubernetes writes a time."""
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 class Fields(Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
     """Base of every struct that mirrors a Kubernetes object."""
 

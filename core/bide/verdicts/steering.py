@@ -8,10 +8,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from bide.verdicts import causes
 from bide.verdicts.objects import Pod, epoch
 
 ENDED_REASON = "EndedByBide"
 
+_RETRYING_PULL = (causes.PULL_THROTTLED.name, causes.REGISTRY_DOWN.name)
+# By now the kubelet tries a pull only every five minutes. A new pod tries six times in as long.
+_LONGEST_BACK_OFF = 300.0
 _JUST_NOW = 15.0
 
 
@@ -69,6 +73,12 @@ def pull_just_failed(pod: Pod, now: float) -> bool:
     reported = max(filter(None, map(epoch, writes)), default=0.0)
     backing_off = any(waiting.reason == "ImagePullBackOff" for _, waiting in pod.waiting())
     return not backing_off and now - reported < _JUST_NOW
+
+
+def new_pod_pulls_sooner(pod: Pod, cause: str, since: float, now: float) -> bool:
+    """Whether this pod, which has had this trouble `since`, is best replaced at this moment."""
+    long_throttled = cause in _RETRYING_PULL and now - since >= _LONGEST_BACK_OFF
+    return long_throttled and pull_just_failed(pod, now)
 
 
 def fail_unbound(message: str) -> Patch:

@@ -1,9 +1,9 @@
 """The report as JSON and YAML. Within a version, fields are only ever added."""
 
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+from bide.verdicts import objects
 from bide.why.report import Group, Report
 from bide.why.runs import RunStory
 from bide.why.tasks import Standing, TaskStory
@@ -33,9 +33,7 @@ def document(report: Report) -> dict[str, Any]:
 
 @lru_cache(4096)
 def timestamp(moment: float | None) -> str | None:
-    if moment is None:
-        return None
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return None if moment is None else objects.timestamp(moment)
 
 
 def _standing(standing: Standing) -> dict[str, Any]:

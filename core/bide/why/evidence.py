@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import msgspec
 import pluggy
 
 from bide.runner import RunnerError
 from bide.runner._record import Record, read_record
 from bide.runtime.judge import Finding, Judge
-from bide.runtime.ledger import Entry, _key, _name
+from bide.runtime.ledger import entry_in
 from bide.runtime.reporter import REASON_PREFIX
 from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.lines import observe_line
@@ -19,8 +18,6 @@ from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.steering import Task
 from bide.why.snapshot import Snapshot
 from bide.why.timeline import Historian
-
-_NO_ENTRY = Entry()
 
 
 class Evidence:
@@ -72,13 +69,15 @@ class Evidence:
     def examine(self, pod: Pod, task: Task) -> Finding:
         events = tuple(e for e in self.events(pod) if not e.reason.startswith(REASON_PREFIX))
         case, seen = self._judge.open_case(pod), Observation(pod, events)
-        return self._judge.examine(pod, task, seen, case, self._entry(pod, task), self.now)
+        return self._judge.examine(
+            pod, task, seen, case, entry_in(self._ledgers, pod, task), self.now
+        )
 
     def replaced(self, like: Pod, keys: Sequence[str]) -> int:
         """How many pods the Watcher has replaced, for these tasks of that pod's run."""
         count = 0
         for key in keys if self._ledgers else ():
-            entry = self._entry(like, Task("", key, ()))
+            entry = entry_in(self._ledgers, like, Task("", key, ()))
             # An entry is written before the delete, which may not have happened.
             went = bool(entry.pod) and entry.pod not in self._staying
             count += sum(entry.earlier.values()) + went
@@ -91,11 +90,3 @@ class Evidence:
     def diagnose_text(self, text: str) -> Diagnosis | None:
         observation = observe_line(text)
         return self.diagnose(observation) if observation else None
-
-    def _entry(self, pod: Pod, task: Task) -> Entry:
-        if not (stored := self._ledgers.get(_name(pod), {}).get(_key(task))):
-            return _NO_ENTRY
-        try:
-            return msgspec.json.decode(stored, type=Entry)
-        except msgspec.DecodeError:
-            return _NO_ENTRY
