@@ -132,6 +132,21 @@ def test_a_program_that_cannot_start_is_named_with_its_last_words(scratch, monke
     assert (processes_with(scratch), list(scratch.iterdir())) == ({}, [])
 
 
+def test_an_api_server_that_gives_up_on_its_start_is_run_again(sandbox, tmp_path, monkeypatch):
+    for program in sandbox.bin.iterdir():
+        if program.name != "kube-apiserver":
+            (tmp_path / program.name).symlink_to(program)
+    (once := tmp_path / "kube-apiserver").write_text(
+        f'#!/bin/sh\n[ -e "$0.ran" ] && exec {sandbox.bin}/kube-apiserver "$@"\n'
+        ': >"$0.ran"\nexit 255\n'
+    )
+    once.chmod(0o755)
+    monkeypatch.setattr(cluster, "install", lambda *specs: tmp_path)
+    with Sandbox() as second:
+        assert "node1" in kubectl(second, "get", "nodes")
+    assert (tmp_path / "kube-apiserver.ran").exists()
+
+
 @pytest.mark.parametrize(
     "option",
     [{"nodes": -1}, {"pods": 1.5}, {"cpu": "lots"}, {"memory": "-1Gi"}, {"speed": float("nan")}],

@@ -128,9 +128,19 @@ class Supervisor:
         self._wait_for("kube-controller-manager", lambda: self._answers(account))
 
     def start_api_server(self) -> None:
-        if "kube-apiserver" not in self._running:
+        """On a busy machine it can give up on its own start, and a kubelet would run it again.
+
+        See kubernetes/kubernetes#141220.
+        """
+        tries_left = 3
+        while "kube-apiserver" not in self._running:
+            tries_left -= 1
             self._run_program("kube-apiserver")
-            self._wait_for("kube-apiserver", lambda: self._answers("/readyz"))
+            try:
+                self._wait_for("kube-apiserver", lambda: self._answers("/readyz"))
+            except SandboxError:
+                if "kube-apiserver" in self._running or not tries_left:
+                    raise
 
     def stop_api_server(self) -> None:
         if server := self._running.pop("kube-apiserver", None):
