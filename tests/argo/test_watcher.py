@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.full_node import WHOLE, bystanders
 from tests.lab.waiting import wait_for
 from tests.serving import PodLog, Serve, bide_events, mark, seconds_between
 
@@ -144,26 +145,10 @@ def test_a_running_step_is_not_ended_for_its_sidecars_image(lab, argo):
 
 
 def test_the_pod_that_takes_an_ended_ones_place_on_a_full_node_runs(lab, argo):
-    """Ten times over, a hopeless step holds the node's one device while a bystander waits."""
-    namespace, device = argo.namespace(), "example.com/device"
-    capacity = {"status": {"capacity": {device: "1"}}}
-    lab.api.patch("nodes", lab.node, None, capacity, subresource="status")
-    wait_for(lambda: lab.api.get("nodes", lab.node)["status"]["allocatable"].get(device) == "1")
-    whole = {"limits": {device: "1"}}
-    bystander = {"name": "main", "image": lab.busybox, "command": ["true"], "resources": whole}
-    outcomes = []
-    with Serve(lab.kubeconfig, namespace, flags=["--set=fail_grace=3s"]):
-        for _ in range(10):
-            hopeless = step(lab.missing_image())
-            hopeless["container"]["resources"] = whole
-            name = argo.submit(namespace, single(hopeless))
-            wait_for(
-                lambda name=name: [p for p in argo.pods(namespace, name) if "nodeName" in p["spec"]]
-            )
-            pod = lab.wait_for_pod(namespace, lab.pod(namespace, "", containers=[bystander]))
-            events = lab.api.events(namespace, pod["metadata"]["name"])
-            had_to_wait = any(event["reason"] == "FailedScheduling" for event in events)
-            outcomes.append((pod["status"]["phase"], had_to_wait))
+    namespace, hopeless = argo.namespace(), step(lab.missing_image())
+    hopeless["container"]["resources"] = WHOLE
+
+    outcomes = bystanders(lab, namespace, lambda: argo.submit(namespace, single(hopeless)))
 
     assert outcomes == [("Succeeded", True)] * 10
 

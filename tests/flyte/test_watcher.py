@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.full_node import bystanders
 from tests.lab.waiting import wait_for
 from tests.serving import PodLog, Serve, bide_events, mark
 
@@ -66,6 +67,16 @@ def test_observed_and_without_bide_a_missing_tag_goes_on_waiting(lab, missing):
         assert not mark(pod)
     [event] = bide_events(lab.api, observed.namespace, "BideWouldEnd")
     assert missing["image"] in event["message"]
+
+
+def test_the_pod_that_takes_an_ended_ones_place_on_a_full_node_runs(lab, flyte):
+    namespace, env = flyte.namespace(), {"IMAGE": lab.missing_image()}
+
+    outcomes = bystanders(
+        lab, namespace, lambda: flyte.run(WORKFLOWS, "on_device", namespace=namespace, env=env)
+    )
+
+    assert outcomes == [("Succeeded", True)] * 10
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import urllib.request
 from functools import partial
 
 from flytekit import PodTemplate, Resources, map_task, task, workflow
-from kubernetes.client import V1Container, V1PodSpec
+from kubernetes.client import V1Container, V1PodSpec, V1ResourceRequirements
 
 IMAGE = os.environ["IMAGE"]
 SMALL = Resources(cpu="30m", mem="400Mi")
@@ -29,6 +29,19 @@ def after_init() -> None:
     pass
 
 
+DEVICE = V1ResourceRequirements(limits={"example.com/device": "1"})
+
+
+@task(
+    container_image=IMAGE,
+    pod_template=PodTemplate(
+        pod_spec=V1PodSpec(containers=[V1Container(name="primary", resources=DEVICE)])
+    ),
+)
+def with_device() -> None:
+    pass
+
+
 @task(container_image=IMAGE, requests=SMALL)
 def item(number: int, counter: str) -> int:
     urllib.request.urlopen(f"{counter}/{number}").close()
@@ -43,6 +56,11 @@ def in_main() -> None:
 @workflow
 def in_init() -> None:
     after_init()
+
+
+@workflow
+def on_device() -> None:
+    with_device()
 
 
 @workflow
