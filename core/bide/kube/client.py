@@ -131,7 +131,7 @@ class Client:
 
     async def stream(
         self, path: str, query: Query, *, silence: float
-    ) -> AsyncGenerator[bytes, None]:
+    ) -> AsyncGenerator[bytes | memoryview, None]:
         """Yield `b""` once connected, then runs of whole lines as they come.
 
         A stream that says nothing for `silence` seconds is taken to be broken.
@@ -142,7 +142,9 @@ class Client:
             partial = b""
             async for chunk in reply.content.iter_any():
                 if end := chunk.rfind(b"\n") + 1:
-                    yield b"".join((partial, memoryview(chunk)[:end]))
+                    first = chunk.find(b"\n") + 1
+                    yield partial + chunk[:first]
+                    yield memoryview(chunk)[first:end]  # most of the bytes, and not copied
                     partial = b""
                 partial += chunk[end:]
 

@@ -147,7 +147,7 @@ class Informer(Generic[T]):
                 self._failures = 0
                 self.apply(lines)
 
-    def apply(self, lines: bytes) -> None:
+    def apply(self, lines: bytes | memoryview) -> None:
         """Take in whole lines of a watch stream."""
         for kind, item in self._changes(lines):
             self._version = item.metadata.resource_version
@@ -156,14 +156,14 @@ class Informer(Generic[T]):
             else:
                 self._store(item)
 
-    def _changes(self, lines: bytes) -> Iterator[tuple[str, T]]:
+    def _changes(self, lines: bytes | memoryview) -> Iterator[tuple[str, T]]:
         with suppress(msgspec.ValidationError):  # a bookmark or an error has another shape
             changes = self._decode_in_one_pass(lines)
             if all(change.type not in ("ERROR", "BOOKMARK") for change in changes):
                 return ((change.type, change.object) for change in changes)
         return self._changes_one_by_one(lines)
 
-    def _changes_one_by_one(self, lines: bytes) -> Iterator[tuple[str, T]]:
+    def _changes_one_by_one(self, lines: bytes | memoryview) -> Iterator[tuple[str, T]]:
         for change in _decode_changes(lines):
             if change.type == "ERROR":
                 raise ApiError(msgspec.json.decode(change.object, type=Status))
@@ -174,9 +174,10 @@ class Informer(Generic[T]):
                 yield change.type, self._decode(change.object)
 
     def _store(self, item: T) -> None:
-        old = self.objects.get(item.metadata.uid)
-        if old is None or old.metadata.resource_version != item.metadata.resource_version:
-            self.objects[item.metadata.uid] = item
+        meta = item.metadata
+        old = self.objects.get(meta.uid)
+        if old is None or old.metadata.resource_version != meta.resource_version:
+            self.objects[meta.uid] = item
             self._on_change(old, item)
 
     def _drop(self, uid: str, last_state: T | None = None) -> None:

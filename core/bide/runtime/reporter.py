@@ -7,6 +7,8 @@ import time
 from collections import deque
 from typing import Any
 
+from msgspec import Struct
+
 from bide.kube import ApiError, Client, core_path
 from bide.kube.backoff import pause_after
 from bide.runtime.cap import Cap
@@ -21,6 +23,39 @@ _PER_SECOND = 50
 _BACKLOG = 2000
 
 
+class _Said(Struct, frozen=True, gc=False):
+    """An Event in the backlog. Its body is made only if it is sent, as a burst drops most."""
+
+    pod: Metadata
+    reason: str
+    topic: str
+    message: str
+    warning: bool
+    at: float
+
+    def body(self) -> dict[str, Any]:
+        pod = self.pod
+        digest = hashlib.sha256(f"{pod.uid} {self.reason} {self.topic}".encode()).hexdigest()[:16]
+        return {
+            "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{digest}"},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": pod.uid,
+            },
+            "type": "Warning" if self.warning else "Normal",
+            "reason": REASON_PREFIX + self.reason,
+            "message": excerpt(self.message, 1500),
+            "source": {"component": "bide"},
+            "reportingComponent": "bide",
+            "firstTimestamp": timestamp(self.at),
+            "lastTimestamp": timestamp(self.at),
+            "count": 1,
+        }
+
+
 class Reporter:
     """One namespace's Events.
 
@@ -32,31 +67,12 @@ class Reporter:
         self._client = client
         self._path = core_path("events", namespace)
         self._pace = Cap(_PER_SECOND, 1.0)
-        self._warnings: deque[dict[str, Any]] = deque(maxlen=_BACKLOG)
-        self._notes: deque[dict[str, Any]] = deque(maxlen=_BACKLOG)
+        self._warnings: deque[_Said] = deque(maxlen=_BACKLOG)
+        self._notes: deque[_Said] = deque(maxlen=_BACKLOG)
         self._stirred = asyncio.Event()
 
     def say(self, pod: Metadata, reason: str, topic: str, message: str, *, warning: bool) -> None:
-        digest = hashlib.sha256(f"{pod.uid} {reason} {topic}".encode()).hexdigest()[:16]
-        now = timestamp(time.time())
-        event = {
-            "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{digest}"},
-            "involvedObject": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": pod.uid,
-            },
-            "type": "Warning" if warning else "Normal",
-            "reason": REASON_PREFIX + reason,
-            "message": excerpt(message, 1500),
-            "source": {"component": "bide"},
-            "reportingComponent": "bide",
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
+        event = _Said(pod, reason, topic, message, warning, time.time())
         (self._warnings if warning else self._notes).append(event)
         self._stirred.set()
 
@@ -71,7 +87,7 @@ class Reporter:
             else:
                 event = queue.popleft()
                 try:
-                    await self._client.create(self._path, event)
+                    await self._client.create(self._path, event.body())
                     failures, complained = 0, False
                 except ApiError as error:
                     if error.can_clear:

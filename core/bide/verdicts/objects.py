@@ -19,7 +19,7 @@ def epoch(moment: datetime | None) -> float | None:
 
 def timestamp(moment: float) -> str:
     """Seconds since the epoch, as Kubernetes writes a time."""
-    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return datetime.fromtimestamp(int(moment), UTC).isoformat().replace("+00:00", "Z")
 
 
 class Fields(Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
