@@ -3,8 +3,10 @@
 import contextlib
 import json
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -214,6 +216,8 @@ class Bench:
     def _on_flyte(self, arena, groups):
         described = [asdict(group) | {"annotations": group.annotations} for group in groups]
         env = {"GROUPS": json.dumps(described).encode().hex()}
-        file = Path(__file__).with_name("flyte") / "naps.py"
+        # Flyte registers one shape for each name, and two runs may share a project.
+        file = Path(tempfile.mkdtemp(dir=self.lab.folder), f"{groups[0].name}_naps.py")
+        shutil.copy(Path(__file__).with_name("flyte") / "naps.py", file)
         run = self.flyte.run(file, "naps", namespace=arena.name, image=self._sleeper, env=env)
         return lambda: (run.phase(), run.error())

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import re
+import socket
 import ssl
 import statistics
 import time
@@ -130,7 +131,7 @@ def never(bench):
 
 
 def single(bench):
-    """One task after a map of 500, as 20 slots come free one by one (simulated node)."""
+    """One task after a map of 500, as 6 of 20 slots come free one by one (simulated node)."""
 
     def measure(who, cpu, label, arena):
         for slot in range(20):
@@ -139,15 +140,12 @@ def single(bench):
         wait_for(lambda: arena.refusals() >= (who != "Runner") * 500, 600, interval=3)
         bench.run(who, arena, [Group("single", 1, 100, 3600)])
         time.sleep(20)  # for the engine to ask for it once
-        for slot in range(20):
-            arena.unblock(f"slot{slot}")
-            if within(3, lambda: "single" in [name for _, name in arena.times()]):
-                break
-        within(60, lambda: len(arena.times()) > slot)
-        order = [name for _, name in arena.times()]
-        if "single" not in order:
-            return f"{who} {label}: none of the {len(order)} slots"
-        return f"{who} {label}: one of the first {min(slot, order.index('single')) + 1} slots"
+        for freed in range(1, 7):
+            arena.unblock(f"slot{freed}")
+            wait_for(lambda: len(arena.times()) == freed, 300, interval=0.5)  # noqa: B023
+            if arena.times()[-1][1] == "single":
+                return f"{who} {label}: it got slot {freed}"
+        return f"{who} {label}: it got none of the {freed} slots"
 
     cases = [("Runner", 2000, "alone")]
     cases += [(who, 2000, label) for who in ENGINES for label in ("alone", "with the Gate")]
@@ -193,10 +191,12 @@ def _fan_out(bench, policy):
     group = Group("task", 150, 1, 0)
 
     def at_once(arena, policy):
-        for n in range(group.count):
+        def create(n):
             manifest = group.pod(bench.lab.busybox, imagePullPolicy=policy)
             manifest["metadata"]["name"] = f"p{n}"
             arena.make("Pod", f"p{n}", **manifest)
+
+        side_by_side(create, [(n,) for n in range(group.count)])
 
     def by_runner(arena, policy):
         bench.run("Runner", arena, [group], imagePullPolicy=policy)
@@ -226,6 +226,7 @@ def delay(bench):
     anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # the lab's own loopback
     anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
     direct.sock = anyone.wrap_socket(bench.lab.connect(port))
+    direct.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as the API server does
 
     def manifest(n):
         pod = Group("", 1, 100, 1).pod(bench.lab.busybox)

@@ -50,9 +50,10 @@ async def bide_stream(kubeconfig: str, count: int) -> Figures:
     async with watching(
         kubeconfig, f"stream-{count}-bide", lambda pod, _: judged.add(pod.metadata.resource_version)
     ):
-        began = time.process_time()
+        await until(lambda: judged)  # leaves out the start, as for the client
+        before, began = len(judged), time.process_time()
         await until(lambda: str(count + 1) in judged)
-        return {"per_second": len(judged) / (time.process_time() - began)}
+        return {"per_second": (len(judged) - before) / (time.process_time() - began)}
 
 
 async def client_stream(kubeconfig: str, count: int) -> Figures:
