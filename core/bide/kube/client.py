@@ -11,7 +11,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -75,6 +76,8 @@ class Client:
         self._context = context
         self._settings = Configuration()
         self._settings.connection_pool_maxsize = 0  # a watch must never wait for a free slot
+        # Otherwise each call reads the environment and ~/.netrc again, in two threads.
+        self._settings.client_session_kwargs = {"trust_env": False}
         self._rest: Any = None
         self._starting_until = 0.0
         self.namespace = "default"
@@ -106,6 +109,9 @@ class Client:
                     source, self._context, self._settings, persist_config=False
                 )
                 self.namespace = loader.current_context["context"].get("namespace", "default")
+            server = urlsplit(self._settings.host)
+            if not self._settings.proxy and not proxy_bypass(server.netloc):
+                self._settings.proxy = getproxies().get(server.scheme)
             self._rest = self._rest or RESTClientObject(self._settings)
         except (config.ConfigException, OSError, TypeError, ValueError, yaml.YAMLError) as error:
             raise ClusterError(f"cannot load credentials from {source}: {error}") from error
