@@ -142,9 +142,9 @@ def single(bench):
         time.sleep(20)  # for the engine to ask for it once
         for freed in range(1, 7):
             arena.unblock(f"slot{freed}")
-            wait_for(lambda: len(arena.times()) == freed, 300, interval=0.5)  # noqa: B023
-            if arena.times()[-1][1] == "single":
-                return f"{who} {label}: it got slot {freed}"
+            wait_for(lambda: len(arena.times()) >= freed, 300, interval=0.5)  # noqa: B023
+            if "single" in (order := [name for _, name in arena.times()]):
+                return f"{who} {label}: it got slot {order.index('single') + 1}"
         return f"{who} {label}: it got none of the {freed} slots"
 
     cases = [("Runner", 2000, "alone")]
