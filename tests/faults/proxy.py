@@ -58,6 +58,7 @@ class Proxy:
         self.faults = faults or {}
         self.calls = []
         self.cut_off = False
+        self.lag = 0  # seconds before each call is passed on
         self._seed, self._tries = seed, {}
         self._watches = {}  # task -> what is to befall it
         config = json.loads(sandbox.kubeconfig.read_bytes())
@@ -141,7 +142,7 @@ class Proxy:
         if call.fault in ("403", "500"):
             message = "etcdserver: leader changed" if call.fault == "500" else "no permission"
             return _status(int(call.fault), message)
-        await asyncio.sleep(1 if call.fault == "delay" else 0)
+        await asyncio.sleep(1 if call.fault == "delay" else self.lag)
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
         url = self._upstream + request.path_qs
         async with self._session.request(call.method, url, data=data, headers=headers) as reply:

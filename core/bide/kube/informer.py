@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, MutableMapping
 from contextlib import aclosing, suppress
 from typing import Any, Generic, Protocol, TypeVar
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 _PAGE = 500
 # The server closes each watch after this long, so a longer silence proves a stalled stream.
 _WATCH_SECONDS = 25
+# A server that restarts takes connections long before it answers, so only one call may fail.
+_OUTAGE_SECONDS = 1.0
 
 
 class HasMetadata(Protocol):
@@ -71,8 +75,8 @@ class Informer(Generic[T]):
     `on_change(old, new)` is called for each difference: `old` is None for a new object, and `new`
     is None for one that is gone, also when it went during an outage. `current` is set while the
     watch is connected. While it is clear, the copy may be behind. `on_recovery` is called when
-    the watch is back after an outage, which is more than one broken connection. `packed` trades a
-    little time for much memory, in a large collection.
+    the watch is back after an outage, which is more than one broken connection that is mended at
+    once. `packed` trades a little time for much memory, in a large collection.
     """
 
     def __init__(
@@ -97,6 +101,7 @@ class Informer(Generic[T]):
         self._on_change = on_change
         self._on_recovery = on_recovery
         self._failures = 0  # calls that have failed in a row
+        self._lost_at = math.inf
         self._query = dict(query or {})
         self._version = ""  # empty while a list is needed
 
@@ -117,6 +122,7 @@ class Informer(Generic[T]):
                     self._version = ""
                 self._failures += 1
                 if self._failures == 1 and error.code != 410:
+                    self._lost_at = time.monotonic()
                     log.warning("lost sight of %s, and will keep trying: %s", self._path, error)
                 await asyncio.sleep(pause_after(error, self._failures, longest=2))
 
@@ -142,9 +148,9 @@ class Informer(Generic[T]):
         async with aclosing(stream):
             async for lines in stream:
                 self.current.set()
-                if self._failures > 1:
+                if self._failures > 1 or time.monotonic() - self._lost_at > _OUTAGE_SECONDS:
                     self._on_recovery()
-                self._failures = 0
+                self._failures, self._lost_at = 0, math.inf
                 self.apply(lines)
 
     def apply(self, lines: bytes | memoryview) -> None:
