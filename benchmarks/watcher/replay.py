@@ -95,10 +95,8 @@ class Replay:
             return stream
         if resource == "pods" and namespace not in self._sent:
             self._sent.add(namespace)
-            # Made beforehand, so that making them takes no CPU from a reader that keeps up.
-            ready = list(_batches(lives(size))) if script == "stream" else None
             await asyncio.sleep(1)
-            await (_send(stream, ready) if ready else _burst(stream, size))
+            await (_send(stream, lives(size)) if script == "stream" else _burst(stream, size))
         await asyncio.sleep(20)
         return stream
 
@@ -120,22 +118,20 @@ class Replay:
         except TimeoutError:
             return
         first, self._oldest = self._oldest, self._oldest + size
-        turnover = (
-            change("DELETED", pod(STATES[0], n, 2))
-            + change("ADDED", pod(RESTING[n % len(RESTING)], n + size, 2))
-            for n in range(first, first + size)
+        await _send(
+            stream,
+            (
+                change("DELETED", pod(STATES[0], n, 2))
+                + change("ADDED", pod(RESTING[n % len(RESTING)], n + size, 2))
+                for n in range(first, first + size)
+            ),
         )
-        await _send(stream, _batches(turnover))
 
 
-def _batches(lines: Iterator[str]) -> Iterator[bytes]:
-    while batch := "".join(islice(lines, 20)):
-        yield batch.encode()
-
-
-async def _send(stream: web.StreamResponse, batches: Iterable[bytes]) -> None:
-    for batch in batches:
-        await stream.write(batch)
+async def _send(stream: web.StreamResponse, lines: Iterable[str]) -> None:
+    rest = iter(lines)
+    while batch := "".join(islice(rest, 20)):
+        await stream.write(batch.encode())
 
 
 async def _burst(stream: web.StreamResponse, rate: int) -> None:
@@ -144,7 +140,7 @@ async def _burst(stream: web.StreamResponse, rate: int) -> None:
     while sent < rate * BURST_SECONDS:
         due = min(rate * BURST_SECONDS, int((time.time() - began) * rate))
         fresh = (pod(RESTING[n % 2], n, began + n / rate) for n in range(sent, due))
-        await _send(stream, _batches(change("ADDED", each) for each in fresh))
+        await _send(stream, (change("ADDED", each) for each in fresh))
         sent = due
         await asyncio.sleep(0.005)
 

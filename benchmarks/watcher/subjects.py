@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import resource
 import sys
@@ -33,6 +34,7 @@ async def watching(
     """The real Watcher with both adapters. It observes: it writes Events, and nothing to pods."""
     async with Client.connect(kubeconfig) as client:
         server = Server(client, load_plugins(), (namespace,), observe=True)
+        gc.freeze()  # as `bide serve` does
         running = asyncio.create_task(Watcher(server, namespace, heard).run())
         yield client
         running.cancel()

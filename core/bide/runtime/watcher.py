@@ -24,7 +24,7 @@ from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
 from bide.verdicts.diagnosis import Action, Observation
 from bide.verdicts.mark import Mark, is_ignored, read_mark
-from bide.verdicts.objects import Pod, timestamp
+from bide.verdicts.objects import Metadata, Pod, timestamp
 from bide.verdicts.rules.yunikorn import SCHEDULER
 from bide.verdicts.steering import Task
 
@@ -114,14 +114,15 @@ class Watcher:
         self._yunikorn.on_change(old, new)
         if new:
             uid = new.metadata.uid
-            if uid not in self._cases:
+            if not (case := self._cases.get(uid)):
                 if new.finished and not self.ready.is_set() and not read_mark(new):
                     return  # it was over before we came
-                self._cases[uid] = self._judge.open_case(new)
-            elif old and _description(old) != _description(new):
-                self._cases[uid].task = None
-            started = [status.name for status in new.statuses if status.has_started]
-            self._judge.note_starts(new, self._cases[uid], started)
+                case = self._cases[uid] = self._judge.open_case(new)
+            elif old and not _described_alike(old.metadata, new.metadata):
+                case.task = None
+            known = case.started
+            if started := [s.name for s in new.statuses if s.name not in known and s.has_started]:
+                self._judge.note_starts(new, case, started)
             self._agenda.add(uid)
         elif old:
             uid = old.metadata.uid
@@ -233,6 +234,9 @@ class Watcher:
         self._reporter.say(meta, reason, topic, text, warning=reason != "Wait")
 
 
-def _description(pod: Pod) -> object:
-    meta = pod.metadata
-    return meta.labels, meta.annotations, meta.owner_references
+def _described_alike(old: Metadata, new: Metadata) -> bool:
+    return (
+        old.labels == new.labels
+        and old.annotations == new.annotations
+        and old.owner_references == new.owner_references
+    )
