@@ -17,11 +17,12 @@ from tests.runtime.stage import Stage
 
 
 @pytest.mark.timeout(2400)
-def test_3000_tasks_run_once_though_the_api_server_dies_for_10_s_and_for_120_s():
+def test_3000_tasks_run_once_though_the_api_server_dies_for_10_s_and_for_120_s(request):
     with Sandbox(nodes=4) as sandbox:
         stage = Stage(api_of(sandbox))
         with Witness(stage.api, stage.name) as witness:
             process = driver.start(sandbox.kubeconfig, stage.name, 3000)
+            request.addfinalizer(process.kill)
             for pods_so_far, outage in ((100, 10), (1200, 120)):
                 wait_for(lambda n=pods_so_far: len(witness.log.pods()) > n, 900, interval=0.5)
                 sandbox.stop_api_server()

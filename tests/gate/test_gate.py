@@ -43,9 +43,13 @@ def by_gate(refusal):
 
 
 def free(space, name):
-    used = space.used()
+
+    def version():  # a Runner may fill the quota again before a look at its figures
+        return space.api.get("resourcequotas", "q", space.name)["metadata"]["resourceVersion"]
+
+    before = version()
     space.api.delete("pods", name, space.name, grace=0)
-    wait_for(lambda: space.used() != used)
+    wait_for(lambda: version() != before)
 
 
 @pytest.fixture
