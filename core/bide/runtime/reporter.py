@@ -13,7 +13,7 @@ from bide.kube import ApiError, Client, core_path
 from bide.kube.backoff import pause_after
 from bide.runtime.cap import Cap
 from bide.verdicts.diagnosis import excerpt
-from bide.verdicts.objects import Metadata, timestamp
+from bide.verdicts.objects import Metadata, ObjectReference, timestamp
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _BACKLOG = 2000
 class _Said(Struct, frozen=True, gc=False):
     """An Event in the backlog. Its body is made only if it is sent, as a burst drops most."""
 
-    pod: Metadata
+    pod: ObjectReference  # and not its metadata, which is far larger
     reason: str
     topic: str
     message: str
@@ -72,7 +72,8 @@ class Reporter:
         self._stirred = asyncio.Event()
 
     def say(self, pod: Metadata, reason: str, topic: str, message: str, *, warning: bool) -> None:
-        event = _Said(pod, reason, topic, message, warning, time.time())
+        about = ObjectReference("Pod", pod.name, pod.namespace, pod.uid)
+        event = _Said(about, reason, topic, message, warning, time.time())
         (self._warnings if warning else self._notes).append(event)
         self._stirred.set()
 
