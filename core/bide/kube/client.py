@@ -22,6 +22,7 @@ from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
 from bide.errors import BideError
+from bide.kube.clock import ClusterClock
 from bide.verdicts.objects import Status, StatusDetails
 
 Query = Mapping[str, str | int]
@@ -69,7 +70,10 @@ def core_path(resource: str, namespace: str | None, name: str = "") -> str:
 
 
 class Client:
-    """One connection pool to one cluster. `namespace` is the context's default."""
+    """One connection pool to one cluster.
+
+    `namespace` is the context's default. `clock` tells the cluster's time, from the first reply on.
+    """
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig = kubeconfig
@@ -81,6 +85,7 @@ class Client:
         self._rest: Any = None
         self._starting_until = 0.0
         self.namespace = "default"
+        self.clock = ClusterClock()
 
     @classmethod
     @asynccontextmanager
@@ -180,8 +185,10 @@ class Client:
         for auth in (await self._settings.auth_settings()).values():
             headers[auth["key"]] = auth["value"]
         try:
+            asked = time.time()
             sent = await self._rest.request(method, url, headers, body, _request_timeout=timeout)
             async with sent.response as reply:
+                self.clock.correct(reply.headers.get("Date", ""), asked, time.time())
                 if reply.status == 401:
                     await self._load_credentials()  # a token from an exec plugin has run out
                 if reply.status >= 400:
