@@ -27,6 +27,10 @@ class Mark(msgspec.Struct, frozen=True, gc=False):
     deadline: float | None = None
     clocks: Clocks = Clocks()
     ended_at: float | None = None
+    # Why the Watcher will not end this pod at `deadline`, or "" if it will.
+    hands_off: str = ""
+    # When the engine will give this attempt up by itself, if that comes before `deadline`.
+    engine_deadline: float | None = None
 
     @classmethod
     def of(
