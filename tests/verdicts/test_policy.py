@@ -5,7 +5,7 @@ import pytest
 
 from bide import Policy, PolicyError
 from bide.verdicts.duration import format_duration, parse_duration
-from bide.verdicts.policy import OPTIONS, PolicyOptions, SitePolicy
+from bide.verdicts.policy import OPTIONS, PolicyOptions, SitePolicy, read_stored
 
 
 @pytest.mark.parametrize(
@@ -74,3 +74,31 @@ def test_a_pod_overrides_only_what_it_gives_and_stays_within_the_caps():
 def test_every_option_is_typed():
     assert set(PolicyOptions.__annotations__) == set(OPTIONS)
     assert set(Policy.__annotations__) == {*OPTIONS, "given"}
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [('"oom_factor":2', "'oom_factor'"), ('"quota_wait":{"of":"a later form"}', "quota_wait")],
+)
+def test_a_stored_option_that_cannot_be_read_is_skipped_and_voids_nothing(other, named):
+    policy, problem = read_stored(f'{{"version":1,"pull_grace":"6h",{other},"resubmits":0}}')
+
+    assert policy == Policy(pull_grace="6h", resubmits=0)
+    assert named in problem
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"version":2,"pull_grace":"6h"}', "[" * 2000])
+def test_a_stored_policy_that_is_none_is_left_out_and_reported(text):
+    policy, problem = read_stored(text)
+
+    assert policy == Policy()
+    assert "bide/policy is left out" in problem
+
+
+def test_the_report_on_a_stored_policy_stays_short():
+    options = ",".join(f'"option{number}":1' for number in range(2000))
+
+    problem = read_stored(f"{{{options}}}").problem
+
+    assert "2000 options are skipped" in problem
+    assert len(problem) < 1000

@@ -26,7 +26,7 @@ from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Action, Observation
 from bide.verdicts.mark import VERDICT_ANNOTATION, Mark, is_ignored
 from bide.verdicts.objects import Event, Fields, Metadata, Pod, Status, epoch, timestamp
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError
+from bide.verdicts.policy import POLICY_ANNOTATION
 from bide_argo import pods
 from bide_argo._resources import MANAGER_PREFIX
 
@@ -145,10 +145,8 @@ class _Minder:
         return float("inf")
 
     def _judge(self, job: _Job, event: Event, pod: Pod, now: float) -> Verdict:
-        try:
-            wanted = Policy.from_json(pod.metadata.annotations.get(POLICY_ANNOTATION, "{}"))
-        except PolicyError:  # the Watcher says so
-            wanted = Policy()
+        stored = pod.metadata.annotations.get(POLICY_ANNOTATION)
+        policy = self._server.site.resolve_stored(stored).policy  # the Watcher reports its faults
         refusal = Status(message=event.message.removeprefix("Error creating: "))
         found = diagnose(Observation(refusal=refusal), self._server.plugins)
         # The Job controller asks again by itself, so any refusal can still clear.
@@ -156,7 +154,7 @@ class _Minder:
         evidence = f"Job {job.metadata.name} cannot create its pods: {found.evidence}"
         since = epoch(job.status.start_time or job.metadata.creation_timestamp)
         found = msgspec.structs.replace(found, cause=cause, evidence=evidence)
-        return decide(found, self._server.site.resolve(wanted), History(since), now)
+        return decide(found, policy, History(since), now)
 
     def _say(self, pod: Pod, reason: str, verdict: Verdict, more: str) -> None:
         text = f"{verdict.message} {more}"

@@ -22,7 +22,7 @@ from bide.verdicts.documents import InputError, Objects, pair
 from bide.verdicts.duration import format_duration
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import timestamp
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError, SitePolicy
+from bide.verdicts.policy import POLICY_ANNOTATION, SitePolicy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -95,18 +95,16 @@ def _judge(
     source: str, observation: Observation, site: SitePolicy, after: float | None
 ) -> dict[str, Any]:
     """With `after` None, the trouble has lasted as long as the pod and its Events say."""
-    pod, now, policy = observation.pod, time.time(), Policy()
+    pod, now = observation.pod, time.time()
     diagnosis, since = diagnose(observation), now - (after or 0.0)
-    if pod and (text := pod.metadata.annotations.get(POLICY_ANNOTATION)) is not None:
-        try:
-            policy = Policy.from_json(text)
-        except PolicyError as error:
-            note = f"{source}: pod {pod.metadata.name}: {POLICY_ANNOTATION} is left out: {error}"
-            print(f"bide: {plain(note)}", file=sys.stderr)
+    stored = pod.metadata.annotations.get(POLICY_ANNOTATION) if pod else None
+    policy, problem = site.resolve_stored(stored)
+    if pod and problem:
+        print(plain(f"bide: {source}: pod {pod.metadata.name}: {problem}"), file=sys.stderr)
     if pod and after is None:
         mark = read_mark(pod)
         since = (mark.clocks if mark else Clocks()).start_of(diagnosis, pod, now)
-    verdict = decide(diagnosis, site.resolve(policy), History(since), now)
+    verdict = decide(diagnosis, policy, History(since), now)
     deadline, waits = verdict.deadline, verdict.action == "wait"
     return {
         "source": source,

@@ -14,7 +14,7 @@ from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict, decide
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.mark import is_ignored
 from bide.verdicts.objects import Pod, Status
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy
 from bide.verdicts.queue import ATTEMPT_LABEL, CLAIMANT_ANNOTATION, diagnose_never_fits
 from bide.verdicts.usage import Usage
 
@@ -122,11 +122,10 @@ class Desk:
         )
 
     def _read_policy(self, text: str) -> Policy:
-        try:
-            return self._server.site.resolve(Policy.from_json(text))
-        except PolicyError as error:
-            log.warning("%s cannot be used, so the server's applies: %s", POLICY_ANNOTATION, error)
-            return self._server.site.resolve(Policy())
+        policy, problem = self._server.site.resolve_stored(text)
+        if problem:
+            log.warning("%s: %s", self._namespace, problem)
+        return policy
 
 
 def _is_runners(pod: Pod) -> bool:

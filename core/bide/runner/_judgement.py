@@ -16,7 +16,7 @@ from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation
 from bide.verdicts.duration import format_duration
 from bide.verdicts.objects import Event, Metadata, Pod, Terminated, epoch
-from bide.verdicts.policy import Policy, SitePolicy
+from bide.verdicts.policy import SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.steering import new_pod_pulls_sooner
@@ -25,18 +25,18 @@ _POD_ENDING = Cause("pod-ending", "The last pod has yet to stop.", wait="node_wa
 
 
 class Judgement:
-    """`complain` is told of a plugin's hook that fails, with the record that it failed on."""
+    """`complain` is told of a broken hook or policy, with an Event's reason and text."""
 
     def __init__(
         self,
         plugins: pluggy.PluginManager,
         site: SitePolicy,
-        complain: Callable[[Record, str], None],
+        complain: Callable[[Record, str, str], None],
     ) -> None:
         self.shared = SharedClocks()
         self._plugins = plugins
         self._complain = complain
-        self._policy_in = lru_cache(1024)(lambda text: site.resolve(Policy.from_json(text)))
+        self._policy_in = lru_cache(1024)(site.resolve_stored)
 
     def diagnose(self, record: Record, observation: Observation) -> Diagnosis:
         try:
@@ -44,7 +44,8 @@ class Judgement:
             if not (isinstance(found, Diagnosis) and isinstance(found.cause, Cause)):
                 raise TypeError(f"{found!r} is no Diagnosis")
         except Exception as error:
-            self._complain(record, f"a plugin's bide_diagnose raised {error!r}, so it is left out")
+            text = f"a plugin's bide_diagnose raised {error!r}, so it is left out"
+            self._complain(record, "HookFailed", text)
             return diagnose_builtin(observation)
         return found
 
@@ -137,7 +138,9 @@ class Judgement:
     def _decide(
         self, record: Record, diagnosis: Diagnosis, since: float | None, now: float
     ) -> Verdict:
-        policy = self._policy_in(record.request.policy)
+        policy, problem = self._policy_in(record.request.policy)
+        if problem:
+            self._complain(record, "BadPolicy", problem)
         return decide(diagnosis, policy, History(since, record.state.spent), now)
 
 

@@ -334,9 +334,9 @@ class Reconciler:
             if only_unchanged:
                 removal.add_done_callback(lambda _: self._agenda.add(name))
 
-    def _complain(self, record: Record, text: str) -> None:
+    def _complain(self, record: Record, reason: str, text: str) -> None:
         work = self._work.get(record.metadata.name)
-        self._say(record.metadata.name, work.pod if work else None, "HookFailed", text)
+        self._say(record.metadata.name, work.pod if work else None, reason, text)
 
     def _say(self, name: str, pod: Pod | None, reason: str, text: str, topic: str = "") -> None:
         """Write a line of log, and an Event if there is a pod: once for each pod and topic."""

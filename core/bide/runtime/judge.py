@@ -16,7 +16,7 @@ from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Pod
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError, SitePolicy
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy, SitePolicy
 from bide.verdicts.queue import ATTEMPT_LABEL
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
@@ -79,8 +79,7 @@ class Judge:
         self._hooks = plugins.hook
         self._rules = rules_of(plugins)
         self._complain = complain
-        self._default_policy = site.resolve(Policy())
-        self._policy_in = lru_cache(1024)(lambda text: site.resolve(Policy.from_json(text)))
+        self._policy_in = lru_cache(1024)(site.resolve_stored)
 
     def ask(self, hook: str, about: Pod, **arguments: object) -> Any:
         """Call a hook. One that raises has no opinion, and harms no other pod."""
@@ -147,14 +146,10 @@ class Judge:
         self._complain(pod, "HookFailed", hook, text)
 
     def _policy(self, pod: Pod) -> Policy:
-        if (text := pod.metadata.annotations.get(POLICY_ANNOTATION)) is None:
-            return self._default_policy
-        try:
-            return self._policy_in(text)
-        except PolicyError as error:
-            text = f"{POLICY_ANNOTATION} cannot be used, so the server's policy applies: {error}"
-            self._complain(pod, "BadPolicy", "", text)
-            return self._default_policy
+        policy, problem = self._policy_in(pod.metadata.annotations.get(POLICY_ANNOTATION))
+        if problem:
+            self._complain(pod, "BadPolicy", "", problem)
+        return policy
 
 
 @lru_cache(256)

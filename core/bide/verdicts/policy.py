@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from types import MappingProxyType
-from typing import Any, NoReturn, Self, TypedDict, Unpack
+from typing import Any, NamedTuple, NoReturn, Self, TypedDict, Unpack
 
 from bide.errors import BideError
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
@@ -14,6 +14,7 @@ from bide.verdicts.duration import DurationError, format_duration, parse_duratio
 POLICY_ANNOTATION = "bide/policy"
 FORMAT_VERSION = 1
 _LONGEST_FILE = 16_000  # tomllib takes quadratic time over a long dotted key
+_FAULTS_NAMED = 3
 
 
 class PolicyError(BideError, ValueError):
@@ -56,6 +57,11 @@ OPTIONS: Mapping[str, Option] = MappingProxyType(
         "unknown_wait": Option(timedelta(minutes=30), "Trouble that could be of either kind."),
         "resubmits": Option(10, "New pods for a task, after faults of the platform."),
         "unknown_resubmits": Option(2, "New pods for a task, after endings with no known cause."),
+        "keep_failed": Option(
+            timedelta(hours=1),
+            "How long the pod of a failed `Bide` task stays, so that its logs can be read. "
+            "The Runner's own API keeps none unless this is given.",
+        ),
     }
 )
 
@@ -74,6 +80,7 @@ class PolicyOptions(TypedDict, total=False):
     unknown_wait: str | timedelta
     resubmits: int
     unknown_resubmits: int
+    keep_failed: str | timedelta
 
 
 class Policy:
@@ -94,6 +101,7 @@ class Policy:
     unknown_wait: timedelta
     resubmits: int
     unknown_resubmits: int
+    keep_failed: timedelta
     given: Mapping[str, Any]
 
     def __init__(self, /, **options: Unpack[PolicyOptions]) -> None:
@@ -131,13 +139,8 @@ class Policy:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """Read the value of the `bide/policy` annotation."""
-        try:
-            return cls.from_mapping(json.loads(text))
-        except PolicyError:
-            raise
-        except (ValueError, RecursionError) as error:
-            raise PolicyError(f"the policy is not JSON: {error}") from None
+        """Read JSON that a person wrote, and refuse any fault. See also `read_stored`."""
+        return cls.from_mapping(_loaded(text))
 
     @classmethod
     def from_toml(cls, text: str) -> Self:
@@ -147,20 +150,63 @@ class Policy:
     @classmethod
     def from_mapping(cls, stored: object) -> Self:
         """Read options by name, beside an optional `version`."""
-        if not isinstance(stored, Mapping):
-            raise PolicyError("a policy is a table of options, such as pull_grace")
-        options = {str(name): value for name, value in stored.items()}
-        if (version := options.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise PolicyError(
-                f"the policy has version {version!r}, and this bide reads {FORMAT_VERSION}"
-            )
-        return cls(**options)
+        return cls(**_options_in(stored))
 
     def _spelt(self) -> dict[str, str | int]:
         return {
             name: format_duration(value) if isinstance(value, timedelta) else value
             for name, value in self.given.items()
         }
+
+
+class StoredPolicy(NamedTuple):
+    """What could be read of a stored policy, and a sentence on what could not, or ""."""
+
+    policy: Policy
+    problem: str
+
+
+def read_stored(text: str | None) -> StoredPolicy:
+    """Read a policy from the cluster, such as a `bide/policy` annotation. This never raises.
+
+    A later release may have written it, so an option that this one does not know, or whose value
+    it cannot read, is skipped, and the others still hold.
+    """
+    try:
+        options = {} if text is None else _options_in(_loaded(text))
+    except PolicyError as error:
+        return StoredPolicy(Policy(), f"{POLICY_ANNOTATION} is left out, as {error}")
+    usable, faults = {}, []
+    for name, value in options.items():
+        try:
+            _checked(name, value)
+            usable[name] = value
+        except PolicyError as error:
+            faults.append(error)
+    if not faults:
+        return StoredPolicy(Policy(**usable), "")
+    named = " ".join(f"({fault})" for fault in faults[:_FAULTS_NAMED])
+    skipped = "an option is" if len(faults) == 1 else f"{len(faults)} options are"
+    problem = f"in {POLICY_ANNOTATION}, {skipped} skipped and the rest holds {named}"
+    return StoredPolicy(Policy(**usable), problem)
+
+
+def _loaded(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise PolicyError(f"the policy is not JSON: {error}") from None
+
+
+def _options_in(stored: object) -> dict[str, Any]:
+    if not isinstance(stored, Mapping):
+        raise PolicyError("a policy is a table of options, such as pull_grace")
+    options = {str(name): value for name, value in stored.items()}
+    if (version := options.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise PolicyError(
+            f"the policy has version {version!r}, and this bide reads {FORMAT_VERSION}"
+        )
+    return options
 
 
 def _checked(name: str, value: object) -> timedelta | int:
@@ -202,3 +248,8 @@ class SitePolicy:
     def resolve(self, wanted: Policy) -> Policy:
         """The policy in force for a pod or task that asks for `wanted`."""
         return wanted.over(self.defaults).within(self.caps)
+
+    def resolve_stored(self, text: str | None) -> StoredPolicy:
+        """The policy in force for a pod or task that has this `bide/policy`, or none."""
+        wanted, problem = read_stored(text)
+        return StoredPolicy(self.resolve(wanted), problem)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from bide.runner._record import Record, record_of
 from bide.verdicts.objects import OwnerReference, Pod
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy, read_stored
 from bide.why.evidence import Evidence
 from bide.why.snapshot import Snapshot
 from bide.why.tasks import TaskStory, Teller, created
@@ -128,10 +128,7 @@ def _unclaimed(run: Run, steps: Sequence[Step], evidence: Evidence, over: bool) 
 
 def _policy(run: Run) -> Policy:
     text = run.stored.metadata.annotations.get(POLICY_ANNOTATION) if run.stored else None
-    try:
-        return Policy.from_json(text) if text else Policy()
-    except PolicyError:
-        return Policy()  # as the server does, which says so on the pods
+    return read_stored(text).policy  # the server reports what it skips, on the pods
 
 
 def _is_kind(owner: OwnerReference, reader: RunReader) -> bool:
