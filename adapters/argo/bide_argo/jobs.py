@@ -10,7 +10,6 @@ same from any replica, so the loop needs no leader.
 
 import asyncio
 import logging
-import time
 from datetime import datetime
 
 import msgspec
@@ -84,6 +83,7 @@ class _Minder:
         path = core_path("events", namespace)
         self.refusals = Informer(server.client, path, Event, query=_REFUSALS)
         self._server, self._client, self._namespace = server, server.client, namespace
+        self._now = server.client.clock.now
         self._cap = Cap(server.actions_per_minute)
         # By the Job's UID: its last refusal that was looked at, and when to look regardless.
         self._looked: dict[str, tuple[str, float]] = {}
@@ -101,7 +101,7 @@ class _Minder:
         self._looked = {uid: each for uid, each in self._looked.items() if uid in latest}
         for uid, event in latest.items():
             version, due = self._looked.get(uid, ("", 0.0))
-            if version == event.metadata.resource_version and time.time() < due:
+            if version == event.metadata.resource_version and self._now() < due:
                 continue
             try:
                 due = await self._look_at(event)
@@ -117,13 +117,13 @@ class _Minder:
         if job.metadata.uid != event.involved_object.uid or not job.step_pod:
             return float("inf")
         if not job.awaits_first_pod:
-            return time.time() + 12 * _INTERVAL
+            return self._now() + 12 * _INTERVAL
         pod_path = core_path("pods", self._namespace, job.step_pod)
         pod = msgspec.json.decode(await self._client.get(pod_path), type=Pod)
         if pod.finished or is_ignored(pod) or not pods.recognise(pod):
             return float("inf")
 
-        now = time.time()
+        now = self._now()
         verdict = self._judge(job, event, pod, now)
         if verdict.action is Action.WAIT and verdict.deadline:
             self._say(pod, "Wait", verdict, f"Waiting until {timestamp(verdict.deadline)}.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -41,6 +40,7 @@ class Actor:
         may_act: Callable[[], bool],
     ) -> None:
         self._server = server
+        self._now = server.client.clock.now
         self._judge = judge
         self._ledger = ledger
         self._agenda = agenda
@@ -164,7 +164,7 @@ class Actor:
                 self._say(pod, "WouldReplace", "", text)
                 return True
             # A wait goes on in the next pod. A resubmitted one starts afresh, on another node.
-            waited = {found.diagnosis.clock: time.time() - found.task_since}
+            waited = {found.diagnosis.clock: self._now() - found.task_since}
             served = waited if verdict.action is Action.WAIT else {}
             await self._ledger.record(pod, task, found.budget, served)
         if await self._delete(pod, offer.grace_seconds):
@@ -210,7 +210,7 @@ class Actor:
                 if not error.can_clear and error.code not in (404, 409):
                     pause = _AFTER_REFUSAL
                     self._report_refusal(pod, error)
-                case.not_before = time.time() + pause
+                case.not_before = self._now() + pause
         if done:
             case.written_over = pod.metadata.resource_version
         case.writing = False

@@ -2,12 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 
 class Agenda:
-    """A key that is added many times before it is taken comes out once."""
+    """A work queue. A key that is added many times before it is taken comes out once.
 
-    def __init__(self) -> None:
+    `now` is the clock that `add_at`'s times are read on: for the cluster's, `client.clock.now`.
+    """
+
+    def __init__(self, now: Callable[[], float] = time.time) -> None:
+        self._now = now
         self._due: dict[str, None] = {}  # an ordered set
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._stirred = asyncio.Event()
@@ -22,7 +27,7 @@ class Agenda:
             if timer[0] <= when:
                 return
             timer[1].cancel()
-        handle = asyncio.get_running_loop().call_later(when - time.time(), self._ring, key)
+        handle = asyncio.get_running_loop().call_later(when - self._now(), self._ring, key)
         self._timers[key] = (when, handle)
 
     def forget(self, key: str) -> None:

@@ -123,10 +123,11 @@ class Lease:
         return holder in ("", self.identity) or now - self._seen_at > _DURATION or _has_died(holder)
 
     async def _write(self, over: _Lease | None, holder: str) -> _Lease:
+        now = datetime.fromtimestamp(self._client.clock.now(), UTC)
         spec = {
             "holderIdentity": holder,
             "leaseDurationSeconds": _DURATION,
-            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "renewTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         }
         if over is None:
             body = {"metadata": {"name": self._name}, "spec": spec}

@@ -73,7 +73,7 @@ class Reporter:
 
     def say(self, pod: Metadata, reason: str, topic: str, message: str, *, warning: bool) -> None:
         about = ObjectReference("Pod", pod.name, pod.namespace, pod.uid)
-        event = _Said(about, reason, topic, message, warning, time.time())
+        event = _Said(about, reason, topic, message, warning, self._client.clock.now())
         (self._warnings if warning else self._notes).append(event)
         self._stirred.set()
 

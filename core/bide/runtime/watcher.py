@@ -7,7 +7,6 @@ only while it leads, and while every watch is connected.
 import asyncio
 import logging
 import sys
-import time
 from collections.abc import Callable
 
 from bide.kube import Informer, core_path
@@ -42,11 +41,12 @@ class Watcher:
     ) -> None:
         client = server.client
         self.ready = asyncio.Event()
+        self._now = client.clock.now
         self._reaper = server.reaper
         self._grace_for_deletes = server.site.defaults.fail_grace.total_seconds()
         self._on_verdict = on_verdict
         self._cases: dict[str, Case] = {}
-        self._agenda = Agenda()
+        self._agenda = Agenda(self._now)
         self._yunikorn = YuniKornPods(server, self._agenda.add)
         self._outage_ended: float | None = None
         self._tasks = asyncio.TaskGroup()
@@ -107,7 +107,7 @@ class Watcher:
     async def _tidy(self) -> None:
         while True:
             await asyncio.sleep(300)
-            self._judge.shared.forget_stale(time.time())
+            self._judge.shared.forget_stale(self._now())
             self._yunikorn.forget_stale()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
@@ -131,7 +131,7 @@ class Watcher:
             self._reaper.seen_gone(uid)
 
     def _on_recovery(self) -> None:
-        self._outage_ended = time.time()
+        self._outage_ended = self._now()
         self._look_at_all()
 
     def _on_event(self, uid: str) -> None:
@@ -146,7 +146,7 @@ class Watcher:
             return
         try:
             task = case.task = case.task or self._judge.recognise(pod)
-            now = time.time()
+            now = self._now()
             if task:
                 self._handle(pod, task, case, now)
             if pod.spec.scheduler_name == SCHEDULER and not case.writing:
