@@ -69,11 +69,12 @@ def _class(cls):
 def _members(cls):
     own = [base for base in cls.__mro__ if base.__module__.startswith("bide")]
     special = ("__enter__", "__exit__", "__aenter__", "__aexit__")
-    names = {name for base in own for name in vars(base) if name[0] != "_" or name in special}
+    names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
     members = {
         name: describe(member) if inspect.isfunction(member) else {}
         for name in sorted(names)
-        for member in [_unbound(inspect.getattr_static(cls, name))]
+        if name[0] != "_" or name in special
+        for member in [_unbound(inspect.getattr_static(cls, name, None))]
     }
     if dataclasses.is_dataclass(cls):
         members |= {each.name: {} for each in dataclasses.fields(cls) if each.name[0] != "_"}
