@@ -75,13 +75,14 @@ def test_what_bide_cannot_read_argo_cannot_either(folder):
 
 
 @pytest.mark.parametrize("squeeze", [False, True], ids=["as written", "every loop starving"])
-def test_a_second_pass_changes_nothing_and_a_new_policy_replaces_the_old(folder, squeeze):
+def test_a_second_pass_changes_nothing_and_a_new_policy_goes_over_the_old(folder, squeeze):
     texts, _ = read(folder)
     if squeeze:
         texts = {name: squeezed(text) for name, text in texts.items()}
     once = harden_texts(texts)
     assert harden_texts(once) == once
-    assert harden_texts(harden_texts(texts, OTHER_POLICY)) == once
+    other = harden_texts(texts, OTHER_POLICY)
+    assert harden_texts(once, OTHER_POLICY) == other == harden_texts(other)
     for name, text in texts.items():
         assert comments(once[name]) == comments(text), name
         alone = harden_text(text)

@@ -49,7 +49,7 @@ def test_each_kind_comes_back_as_itself_with_the_rewrite_that_yaml_gets(kind):
     assert "volumeClaimTemplates" in result.to_yaml()
     assert result.parallelism == 3
     assert "score: retries: can now run twice" in notes
-    assert hardened(result)[0] == hardened(workflow)[0]
+    assert hardened(result)[0] == result
 
 
 def test_create_sends_the_hardened_workflow():

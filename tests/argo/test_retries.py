@@ -1,6 +1,7 @@
 import pytest
 
 from bide import Policy
+from bide.verdicts.duration import parse_duration
 from bide_argo import HardenError
 from tests.argo.helpers import by_name, call, dag, hardened, pod, steps, workflow
 
@@ -66,38 +67,12 @@ def test_a_limit_that_turns_out_to_be_zero_is_an_opt_out():
     assert '*/ asInt("{{workflow.parameters.n}}") > 0 && ' in strategy_of(result)["expression"]
 
 
-def test_retries_nest_where_nobody_can_tell():
-    work = pod("work", takes=[{"name": "x", "default": "1"}], retryStrategy={"limit": 2})
-    manifest = workflow(dag("main", call("a", "work")), work)
-    result, notes = hardened(manifest)
-    assert by_name(result)["main"]["dag"]["tasks"] == [call("a", "work-retries")]
-    assert strategy_of(result, "work-retries") == {"limit": 2}
-    assert by_name(result)["work-retries"]["inputs"] == work["inputs"]
-    assert yours(strategy_of(result)) == ""
-    assert "counted apart" in notes
-    assert by_name(hardened(result, NONE)[0]) == by_name(manifest)
-
-    by_name(result)["work"]["inputs"]["parameters"].append({"name": "y", "default": "2"})
-    (task,) = by_name(hardened(result)[0])["work-retries"]["dag"]["tasks"]
-    assert [each["name"] for each in task["arguments"]["parameters"]] == ["x", "y"]
-
-
-@pytest.mark.parametrize(
-    ("kind", "fields", "reads"),
-    [
-        ("WorkflowTemplate", {}, "nothing"),
-        ("Workflow", {"gives": ["p"]}, "nothing"),
-        ("Workflow", {}, "{{steps.work.exitCode}}"),
-        ("Workflow", {}, "{{=steps['work'].outputs.result}}"),
-        ("Workflow", {"script": "echo {{steps.name}}"}, "nothing"),
-    ],
-)
-def test_retries_do_not_nest_where_someone_could_tell(kind, fields, reads):
-    main = steps("main", call("work"), call("read", args={"x": reads}))
-    work = pod("work", retryStrategy={"limit": 2}, **fields)
-    result, _ = hardened(workflow(main, work, pod("read", takes=["x"]), kind=kind))
-    assert list(by_name(result)) == ["main", "work", "read"]
-    assert strategy_of(result)["limit"] == 12
+def test_own_retries_stay_on_the_pods_template():
+    manifest = workflow(dag("main", call("a", "work")), pod("work", retryStrategy={"limit": 2}))
+    result, _ = hardened(manifest)
+    assert list(by_name(result)) == ["main", "work"]
+    assert by_name(result)["main"] == by_name(manifest)["main"]
+    assert yours(strategy_of(result)) == f"{FAILED} && asInt(retries) < 2"
 
 
 @pytest.mark.parametrize("place", ["retryStrategy", "templateDefaults", "controller"])
@@ -205,7 +180,8 @@ def test_a_reference_to_a_template_gains_no_field_unless_a_policy_needs_it():
     result, notes = hardened(manifest, Policy(pull_grace="1h"))
     assert "1h" in result["spec"]["podMetadata"]["annotations"]["bide/policy"]
     assert "workflowTemplateRef lib is not among" in notes
-    assert hardened(result)[0] == manifest
+    assert hardened(result)[0] == result
+    assert hardened(manifest)[0] == manifest
 
 
 @pytest.mark.parametrize(
@@ -262,13 +238,72 @@ def test_a_record_from_a_later_bide_is_refused():
         hardened(manifest)
 
 
-@pytest.mark.parametrize(("wait", "tries"), [("5s", 1), ("1m", 4), ("1h", 122), ("24h", 305)])
+@pytest.mark.parametrize(("wait", "tries"), [("5s", 1), ("1m", 4), ("1h", 31), ("24h", 31)])
 def test_a_create_is_tried_until_its_waits_add_up_to_the_policys(wait, tries):
     strategy = strategy_of(hardened(workflow(resource()), Policy(quota_wait=wait))[0])
     assert strategy["limit"] == str(tries)
     assert "exceeded quota" in strategy["expression"]
     assert "pod deleted" not in strategy["expression"]
     assert "maxDuration" not in strategy["backoff"]
+
+
+def waits_on_an_old_argo(strategy):
+    """Before 3.7.9, Argo multiplies 64 bits of nanoseconds and only then applies the cap."""
+    backoff = strategy["backoff"]
+    first = int(parse_duration(backoff["duration"]).total_seconds())
+    cap = parse_duration(backoff.get("cap", backoff["duration"])).total_seconds()
+    waits = [first * backoff.get("factor", 1) ** n for n in range(int(strategy["limit"]))]
+    assert max(waits) * 10**9 < 2**63
+    return [min(wait, cap) for wait in waits]
+
+
+@pytest.mark.parametrize("own", [None, {"limit": 3}, {"limit": 29}, {"limit": 50}])
+@pytest.mark.parametrize("hours", [1, 24, 720])
+def test_the_wait_for_quota_cannot_overflow(hours, own):
+    manifest = workflow(resource() | {"retryStrategy": own})
+    strategy = strategy_of(hardened(manifest, Policy(quota_wait=f"{hours}h"))[0])
+    waits = waits_on_an_old_argo(strategy)
+    free = waits[: len(waits) - (own or {}).get("limit", 0)]
+    assert hours <= sum(free) / 3600 < hours * 1.02
+
+
+@pytest.mark.parametrize(("resubmits", "own"), [(10, None), (100, None), (10, {"limit": 40})])
+def test_the_pause_after_a_fault_cannot_overflow(resubmits, own):
+    manifest = workflow(pod("work", retryStrategy=own))
+    strategy = strategy_of(hardened(manifest, Policy(resubmits=resubmits))[0])
+    assert min(waits_on_an_old_argo(strategy)) >= 2
+
+
+def stored(manifest):
+    return manifest["spec"]["podMetadata"]["annotations"]["bide/policy"]
+
+
+def carrying(text):
+    return workflow(pod("work"), podMetadata={"annotations": {"bide/policy": text}})
+
+
+def test_a_file_keeps_its_policy_and_given_options_go_over_it():
+    text = '{"version": 1, "resubmits": 4, "max_memory": "8Gi", "pull_grace": "1h"}'
+    result, notes = hardened(carrying(text))
+    assert (stored(result), strategy_of(result)["limit"]) == (text, "4")
+    assert "unknown option 'max_memory'" in notes
+    result, _ = hardened(result, Policy(pull_grace="5m"))
+    assert stored(result) == '{"version":1,"max_memory":"8Gi","pull_grace":"5m","resubmits":4}'
+    assert strategy_of(result)["limit"] == "4"
+
+
+@pytest.mark.parametrize("text", ["{{workflow.parameters.policy}}", '{"version":2}', "[1]"])
+def test_a_policy_that_cannot_be_read_stays_until_another_is_given(text):
+    result, notes = hardened(carrying(text))
+    assert (stored(result), "it stays in the file" in notes) == (text, True)
+    result, notes = hardened(result, Policy(resubmits=3))
+    assert (stored(result), "replaces it" in notes) == ('{"version":1,"resubmits":3}', True)
+
+
+def test_a_templates_own_policy_sets_its_retries():
+    work = pod("work", metadata={"annotations": {"bide/policy": '{"resubmits":4}'}})
+    result, _ = hardened(workflow(work, pod("other")), Policy(resubmits=7))
+    assert (strategy_of(result)["limit"], strategy_of(result, "other")["limit"]) == ("4", "7")
 
 
 def test_a_job_that_is_waited_for_names_its_step():

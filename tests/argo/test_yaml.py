@@ -57,7 +57,8 @@ def test_lines_are_only_added(name, newline):
     assert result.count("retryStrategy") >= 1
     assert result.count("\n") == result.count(newline)
     assert harden_text(result) == result
-    assert harden_text(harden_text(text, Policy(resubmits=1))) == result
+    other = Policy(resubmits=3)
+    assert harden_text(harden_text(text, Policy(resubmits=1)), other) == harden_text(text, other)
 
 
 def test_a_changed_value_keeps_its_quotes_and_its_comment():

@@ -105,10 +105,6 @@ class Manifest:
             raise LeftAlone(f"Argo allows {_MOST_TEMPLATES} templates, and this needs one more")
         return unique(wanted[: _LONGEST_NAME - 8], {t["name"] for t in self.templates})
 
-    def add_template(self, template: Data, after: Data) -> None:
-        index = next(i for i, each in enumerate(self.templates) if each is after)
-        self.templates.insert(index + 1, template)
-
 
 def workflows_in(document: object) -> Iterator[Data]:
     """The workflow objects in a document, which may be a `List`, or something else altogether."""

@@ -6,18 +6,17 @@ why hardening twice changes nothing, and why a new policy replaces the old one.
 
 from collections.abc import Sequence
 
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy
+from bide.verdicts.policy import Policy
 from bide_argo._catalog import Catalog
 from bide_argo._fanouts import harden_fan_outs, restore_limits
 from bide_argo._manifest import (
     Data,
     Manifest,
     Topic,
-    annotate,
     record,
-    unannotate,
 )
 from bide_argo._nesting import unnest
+from bide_argo._policy import store_policy
 from bide_argo._retries import harden_retries
 from bide_argo._shape import WORKFLOW, check_shape
 
@@ -46,10 +45,10 @@ def rewrite(manifests: Sequence[Manifest], policy: Policy, defaults: Data | None
             manifest.note("", Topic.LEFT_ALONE, "it refuses hardening")
         else:
             harden_fan_outs(manifest, catalog)
-            _add_policy(manifest, policy)
+            store_policy(manifest, policy)
     catalog = Catalog(manifests, defaults or {})  # loops have moved
     for manifest, order in zip(manifests, orders, strict=True):
-        harden_retries(manifest, catalog, policy)
+        harden_retries(manifest, catalog)
         _keep_order(manifest.templates, order)
 
 
@@ -68,27 +67,6 @@ def _callees_first(catalog: Catalog) -> list[Manifest]:
     for manifest in catalog.manifests:
         visit(manifest)
     return order
-
-
-def _add_policy(manifest: Manifest, policy: Policy) -> None:
-    spec = manifest.spec
-    if spec.get("workflowTemplateRef") and not policy.given:
-        # There is nothing to say, and under `templateReferencing` Argo rejects podMetadata here.
-        unannotate(spec, "podMetadata", POLICY_ANNOTATION)
-    elif spec:
-        if spec.get("workflowTemplateRef"):
-            text = (
-                "a policy in its template wins over this one, and a controller with "
-                "templateReferencing rejects the podMetadata that carries it"
-            )
-            manifest.note("", Topic.UNRESOLVED, text)
-        after = "entrypoint" if "entrypoint" in spec else _before(spec, "templates")
-        annotate(spec, "podMetadata", POLICY_ANNOTATION, policy.to_json(), after=after)
-
-
-def _before(data: Data, key: str) -> str | None:
-    keys = list(data)
-    return keys[keys.index(key) - 1] if key in keys[1:] else None
 
 
 def _keep_order(templates: list[Data], order: list[str]) -> None:

@@ -8,6 +8,7 @@ The expression is its own record, so it can be copied to another template or fil
 wrote in `_FIELDS`, so a field that has been edited since is known to be the user's.
 """
 
+import math
 import re
 import zlib
 from dataclasses import dataclass, field
@@ -23,6 +24,11 @@ from bide_argo._references import as_expression, sole_tag
 _PLATFORM_BACKOFF = {"duration": "2s", "factor": 2, "cap": "1m"}
 # One backoff serves both kinds of retry. The user's had none, so keep within Argo's own poll.
 _SHARED_BACKOFF = {**_PLATFORM_BACKOFF, "cap": "10s"}
+# Argo before 3.7.9, and 4.0.0, multiply in 64 bits of nanoseconds before they apply the cap. A
+# wait of 5 s can be doubled for this many retries, and after that it overflows and is skipped.
+_MOST_DOUBLED = 31
+_STEADY_BACKOFF = {"duration": "10s"}
+_FIRST_QUOTA_WAIT, _LEAST_QUOTA_CAP = 5, 30
 _MOST_QUOTA_TRIES = 300  # each leaves a pod, and a node in the workflow's status
 
 _FIELDS = ("limit", "retryPolicy", "backoff", "expression", "affinity")
@@ -54,6 +60,14 @@ def opts_out(strategy: Data) -> bool:
     return never or bool(re.fullmatch(r"0+|-\d+", limit))
 
 
+def is_hardened(strategy: Data) -> bool:
+    return str(strategy.get("expression")).strip().startswith(_OPENING)
+
+
+def has_users_clause(strategy: Data) -> bool:
+    return _SEPARATOR in str(strategy.get("expression"))
+
+
 def retry_policy(strategy: Data) -> str:
     default = "Always" if strategy.get("expression") else "OnFailure"
     return strategy.get("retryPolicy") or default
@@ -66,15 +80,17 @@ def widen(was: Original, users: Data | None, policy: Policy, *, quota: bool) -> 
     """
     theirs, allowed = _users_clause(users) if users is not None else ("", "0")
     backoff = was.tuning.get("backoff") or (users or {}).get("backoff")
+    doublings = _MOST_DOUBLED - (int(allowed) if allowed and allowed.isdecimal() else 0)
     if quota:
-        pace = backoff or _quota_backoff(policy)
+        pace = backoff or _quota_backoff(policy.quota_wait.total_seconds(), doublings)
         extra = _tries_within(pace, policy.quota_wait.total_seconds())
         ours = QUOTA_REFUSED
         if users is not None and allowed is None:
             raise LeftAlone("its retries have no limit, and without one Argo ignores backoff")
     else:
-        pace = backoff or (_PLATFORM_BACKOFF if users is None else _SHARED_BACKOFF)
         extra = max(policy.resubmits, policy.unknown_resubmits)
+        growing = _PLATFORM_BACKOFF if users is None else _SHARED_BACKOFF
+        pace = backoff or (growing if extra <= doublings else _STEADY_BACKOFF)
         ours = platform_fault(policy, allowed or "0")
     if not extra:
         return None
@@ -102,9 +118,9 @@ def widen(was: Original, users: Data | None, policy: Policy, *, quota: bool) -> 
 
 def original(strategy: Data | None) -> Original:
     """Take bide's part out of a strategy, and keep every edit that the user has made since."""
-    text = str((strategy or {}).get("expression", "")).strip()
-    if strategy is None or not text.startswith(_OPENING):
+    if strategy is None or not is_hardened(strategy):
         return Original(strategy)
+    text = strategy["expression"].strip()
     if not (header := _HEADER.match(text)):
         raise LeftAlone("a later version of bide wrote its retry expression")
     sums = dict(zip(_FIELDS, header["sums"].split("."), strict=False))
@@ -169,9 +185,19 @@ def _raised(limit: int | str, extra: int) -> int | str:
     return f"{{{{=asInt({as_expression(sole_tag(limit))}) + {extra}}}}}"
 
 
-def _quota_backoff(policy: Policy) -> Data:
-    cap = max(30, round(policy.quota_wait.total_seconds() / _MOST_QUOTA_TRIES))
-    return {"duration": "5s", "factor": 2, "cap": format_duration(cap)}
+def _quota_backoff(seconds: float, doublings: int) -> Data:
+    """The backoff with the lowest cap at which `doublings` waits add up to `seconds`.
+
+    It starts small because a Job that fails waits once too. If the user's own retries leave too
+    few doublings, the wait is steady.
+    """
+    for below_cap in range(doublings):
+        left = seconds - _FIRST_QUOTA_WAIT * (2**below_cap - 1)
+        cap = max(_LEAST_QUOTA_CAP, math.ceil(left / (doublings - below_cap)))
+        if cap <= _FIRST_QUOTA_WAIT * 2**below_cap:
+            return {"duration": f"{_FIRST_QUOTA_WAIT}s", "factor": 2, "cap": format_duration(cap)}
+    steady = max(_LEAST_QUOTA_CAP, math.ceil(seconds / _MOST_QUOTA_TRIES))
+    return {"duration": format_duration(steady)}
 
 
 def _tries_within(backoff: Data, seconds: float) -> int:

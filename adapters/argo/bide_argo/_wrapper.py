@@ -101,7 +101,7 @@ class Loop:
         self.call.clear()
         self.call.update(outer)
         rename(self.readers, renamed)
-        self.manifest.add_template(wrapper, after=self.parent)
+        self.manifest.templates.append(wrapper)  # last, so that no template changes its index
 
     def _check_surroundings(self) -> None:
         if self.parent.get("failFast"):
