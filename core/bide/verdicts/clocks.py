@@ -4,9 +4,11 @@ Stopping a clock, and not resetting it, keeps two promises. A pod whose trouble 
 does not wait for ever. And a moment's trouble this morning does not fail it at once tonight.
 """
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
-from bide.verdicts.diagnosis import Diagnosis
+from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import Pod, epoch
 
 
@@ -18,29 +20,71 @@ class Clocks(Struct, frozen=True, gc=False):
     since: float = 0.0
     # What the stopped ones read, in seconds.
     stopped: dict[str, float] = {}
+    # When the running clock went on after a stop. It has been corrected for all before then.
+    resumed: float = 0.0
 
     def after(self, diagnosis: Diagnosis, pod: Pod, now: float) -> "Clocks":
-        """The clocks once this has been seen. Routine progress, like a new try, changes none."""
-        name = diagnosis.clock
-        if diagnosis.cause.routine or not diagnosis.cause.wait or name == self.running:
+        """The clocks once this has been seen. Progress stops a clock, but a new try does not."""
+        cause, name = diagnosis.cause, diagnosis.clock
+        if not (self.running if cause.routine else cause.wait):
             return self
-        stopped = dict(self.stopped)
-        if self.running:
-            stopped[self.running] = max(0.0, now - self.since)
+        clocks = self._without_work(pod, now) if self.running else self
+        if cause.routine:
+            if cause.wait and _tries_again(pod, self.running.partition(" ")[2]):
+                return clocks
+            return Clocks(stopped=clocks._readings(now))
+        if name == self.running:
+            return clocks
+        stopped = clocks._readings(now)
         if name in stopped:
-            return Clocks(name, now - stopped.pop(name), stopped)
+            return Clocks(name, now - stopped.pop(name), stopped, now)
         return Clocks(name, began(diagnosis, pod, now), stopped)
 
     def start_of(self, diagnosis: Diagnosis, pod: Pod, now: float) -> float:
         """When the trouble began, for `History.since`."""
-        return self.since if diagnosis.clock == self.running else began(diagnosis, pod, now)
+        clocks = self.after(diagnosis, pod, now)
+        return clocks.since if diagnosis.clock == clocks.running else began(diagnosis, pod, now)
+
+    def _readings(self, now: float) -> dict[str, float]:
+        running = {self.running: max(0.0, now - self.since)} if self.running else {}
+        return self.stopped | running
+
+    def _without_work(self, pod: Pod, now: float) -> "Clocks":
+        """Take off the running clock the time in which the pod worked while nobody looked."""
+        clocks = self
+        for start, end in sorted(_spells_of_work(pod, now)):
+            if (worked := end - max(start, clocks.since, clocks.resumed)) > 0:
+                clocks = Clocks(self.running, clocks.since + worked, self.stopped, end)
+        return clocks
 
 
 def began(diagnosis: Diagnosis, pod: Pod, now: float) -> float:
-    """The evidence's own time, kept within the pod's life: a node's clock can be wrong."""
+    """The evidence's own time, but not before the pod was made or last worked.
+
+    A node's clock can be wrong, and a repeated Event keeps the time of its first occurrence.
+    """
     if diagnosis.since is None:
         return now
-    return min(now, max(diagnosis.since, epoch(pod.metadata.creation_timestamp) or 0.0))
+    worked = (end for _, end in _spells_of_work(pod, now))
+    return min(now, max(diagnosis.since, epoch(pod.metadata.creation_timestamp) or 0.0, *worked))
+
+
+def _spells_of_work(pod: Pod, now: float) -> Iterator[tuple[float, float]]:
+    """The start and end of each init container's run, and of each run before a restart."""
+    inits = pod.status.init_container_statuses
+    runs = [(status.name, status.state.terminated) for status in inits]
+    runs += [(status.name, status.last_state.terminated) for status, _ in pod.waiting()]
+    for name, run in runs:
+        if run and not pod.is_sidecar(name) and (end := epoch(run.finished_at)) and end <= now:
+            yield epoch(run.started_at) or 0.0, end
+
+
+def _tries_again(pod: Pod, subject: str) -> bool:
+    """Whether the pod has yet to get past its trouble with this subject, such as an image."""
+    if any(not waiting.is_routine for _, waiting in pod.waiting()):
+        return True
+    users = [s for s in pod.statuses if excerpt(pod.container(s.name).image, 300) == subject]
+    return bool(subject and users) and not any(status.has_started for status in users)
 
 
 _SharedKey = tuple[str, str, tuple[str, ...]]

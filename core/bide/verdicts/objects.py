@@ -109,6 +109,11 @@ class Waiting(Fields, frozen=True):
     reason: str = ""
     message: str = ""
 
+    @property
+    def is_routine(self) -> bool:
+        """Whether the container only waits for its turn, or for the kubelet to finish."""
+        return self.reason in ("ContainerCreating", "PodInitializing", "")
+
 
 class Running(Fields, frozen=True):
     started_at: datetime | None = None
@@ -121,6 +126,7 @@ class Terminated(Fields, frozen=True):
     reason: str = ""
     message: str = ""
     finished_at: datetime | None = None
+    started_at: datetime | None = None
 
 
 class ContainerState(Fields, frozen=True):
