@@ -22,6 +22,7 @@ NO_SECRET = event(
     "FailedMount", 'MountVolume.SetUp failed for volume "v" : secret "s" not found', 5
 )
 BUSY = "0/2 nodes are available: 2 Insufficient cpu. preemption: 0/2 nodes are available: 2 "
+UNHELPFUL = "preemption: 0/2 nodes are available: 2 Preemption is not helpful for scheduling."
 FORBIDDEN = 'pods "p" is forbidden: '
 DENIED = 'admission webhook "w.example.com" denied the request: '
 FULL = "exceeded quota: q, requested: pods=1, used: pods=5, limited: pods=5"
@@ -29,6 +30,11 @@ FULL = "exceeded quota: q, requested: pods=1, used: pods=5, limited: pods=5"
 
 def ended(*statuses, **status):
     return pod(*statuses, phase="Failed", **status)
+
+
+def karpenter(error):
+    subject = unschedulable("0/2 nodes are available: 2 Insufficient cpu. " + UNHELPFUL)
+    return subject, event("FailedScheduling", f"Failed to schedule pod, {error}")
 
 
 def deleted_at(moment):
@@ -63,6 +69,8 @@ STARTS = {
     "a mount that has since worked": ("starting", CREATING, NO_SECRET, event("Pulling", 'Pulling image "x"', 9)),
     "a long init container": ("running", pod(waiting("PodInitializing"), init=[running("fetch")])),
     "a helper beside a main container that is not there yet": ("starting", pod(running("wait"), waiting("PodInitializing"))),
+    "an Event against a sandbox that is ready": ("starting", pod(waiting("ContainerCreating"), conditions=[{"type": "PodReadyToStartContainers", "status": "True"}]), NO_SECRET, event("FailedCreatePodSandBox", "no addresses", 6)),
+    "a mount that fails to refresh during a long pull": ("starting", CREATING, event("Pulling", 'Pulling image "x"', 1), NO_SECRET),
     "a running pod with old warnings": ("running", pod(running(), phase="Running"), NO_SECRET),
 }  # fmt: skip
 
@@ -73,6 +81,16 @@ SCHEDULING = {
     "a scale-up": ("scaling-up", unschedulable(BUSY + "Preemption is not helpful"), event("TriggeredScaleUp", "pod triggered scale-up: [{gpu 0->1 (max: 4)}]")),
     "a nomination": ("scaling-up", unschedulable("no nodes available to schedule pods"), event("Nominated", "Pod should schedule on: nodeclaim/a")),
     "a scale-up that was withdrawn": ("no-node-fits", unschedulable(BUSY + "Preemption is not helpful"), event("TriggeredScaleUp", "pod triggered scale-up"), event("NotTriggerScaleUp", "pod didn't trigger scale-up: 1 Insufficient cpu", 60)),
+    "a queue for a DRA device": ("cluster-busy", unschedulable("0/2 nodes are available: 2 cannot allocate all claims. still not schedulable, " + UNHELPFUL)),
+    "a DRA claim that others have reserved": ("cluster-busy", unschedulable("0/2 nodes are available: resourceclaim in use. " + UNHELPFUL)),
+    "a device class that does not exist": ("no-node-fits", unschedulable("0/2 nodes are available: request a: device class gpu does not exist. " + UNHELPFUL)),
+    "local storage that others hold": ("cluster-busy", unschedulable("0/2 nodes are available: 2 node(s) did not have enough free storage. " + UNHELPFUL)),
+    "Karpenter's node limit": ("cluster-busy", *karpenter("node limits have been exhausted for nodepool (NodePool=gpu)")),
+    "a stock-out of a whole pool": ("cluster-busy", *karpenter("no instance type has the required offering, requirements=a, resources={}")),
+    "a stock-out of the types that fit": ("cluster-busy", *karpenter("no instance type which met the scheduling requirements and had enough resources, had a required offering")),
+    "a stock-out that leaves only small types": ("cluster-busy", *karpenter("no instance type which met the scheduling requirements and the required offering had the required resources")),
+    "a pod too large for any type": ("no-node-fits", *karpenter("no instance type has enough resources, requirements=a, resources={}")),
+    "a pod that no type suits": ("no-node-fits", *karpenter("no instance type met the scheduling requirements or had a required offering")),
     "another scheduler's queue": ("cluster-busy", unschedulable("queue root.a has no room", "SchedulingSkipped")),
     "a scheduler's error": ("scheduler-error", unschedulable("binding rejected", "SchedulerError")),
     "no word from a scheduler": ("scheduling", pod(spec={"nodeName": ""})),
@@ -128,6 +146,7 @@ ENDINGS = {
     "SIGTERM from nobody": ("killed", ended(exited(143))),
     "an application that talks like a runtime": ("killed", ended(exited(137, message="OOMKilled exec: not found"))),
     "a command with a misleading name": ("container-invalid", ended(exited(128, "StartError", 'exec: "eof": executable file not found in $PATH'))),
+    "an Event that blames a pod whose last status does not": ("killed", ended(exited(137)), event("Evicted", "Usage of EmptyDir volume exceeds the limit")),
     "no reason at all": ("ended-unknown", ended()),
 }  # fmt: skip
 

@@ -13,6 +13,10 @@ TASK_TYPE = "bide"
 POLICY_FIELD = "policy"
 # The command of the container that runs the user's function names this.
 RESOLVER = "bide_flyte.in_pod.resolver"
+# The annotation that names that container, as on Flyte's own pods.
+PRIMARY_ANNOTATION = "primary_container_name"
+# The cause of a pod that ended with a `Report` of the kind `SYSTEM`.
+SYSTEM_ERROR = "flytekit-system-error"
 # Only the connector sets these: where the pod writes its `Report`, and how much the kubelet keeps.
 REPORT_PATH = "BIDE_REPORT_PATH"
 REPORT_BYTES = "BIDE_REPORT_BYTES"

@@ -6,14 +6,17 @@ from collections.abc import Coroutine
 from typing import Any
 
 from bide.errors import BideError
+from bide.verdicts.causes import EXITED
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
-from bide_flyte._contract import Kind, Report
+from bide.verdicts.queue import ATTEMPT_LABEL
+from bide.verdicts.rules import diagnose_builtin
+from bide_flyte._contract import PRIMARY_ANNOTATION, SYSTEM_ERROR, Kind, Report
 
 DEFAULT_ADDRESS = "127.0.0.1:8000"
 
 _ADDRESS = re.compile(r"(?:(\[[0-9a-fA-F:.]+\]|[-\w.]+):)?([0-9]{1,5})", re.ASCII)
 _SYSTEM_ERROR = Cause(
-    "flytekit-system-error",
+    SYSTEM_ERROR,
     "flytekit failed outside the task's own code.",
     Action.RESUBMIT,
     budget="unknown_resubmits",
@@ -50,10 +53,19 @@ async def _serve(args: argparse.Namespace, server: Any) -> None:
 
 
 def diagnose_system_error(observation: Observation) -> Diagnosis | None:
-    """Flyte would spend a system retry on this error, but a connector cannot ask for one."""
-    for status in observation.pod.status.container_statuses if observation.pod else ():
-        report = Report.decode(ended.message) if (ended := status.state.terminated) else None
-        if report and report.kind is Kind.SYSTEM:
+    """Flyte would spend a system retry on this error, but a connector cannot ask for one.
+
+    Any application can write such a report. So it counts only from the primary container of the
+    connector's own pod, and only if the platform has nothing to say about the ending.
+    """
+    pod = observation.pod
+    if not pod or ATTEMPT_LABEL not in pod.metadata.labels:
+        return None
+    primary = pod.metadata.annotations.get(PRIMARY_ANNOTATION)
+    for status in pod.status.container_statuses:
+        ended = status.state.terminated if status.name == primary else None
+        report = Report.decode(ended.message) if ended else None
+        if report and report.kind is Kind.SYSTEM and diagnose_builtin(observation).cause is EXITED:
             hint = "If this repeats, check that the pod can reach Flyte's storage."
             return Diagnosis(_SYSTEM_ERROR, excerpt(report.text, 300), hint)
     return None

@@ -104,7 +104,7 @@ class Judgement:
         state = replace(state, phase=Phase.RUNNING if _at_work(pod, main) else Phase.STARTING)
         if verdict.action is Action.RESUBMIT:
             return replace(state, leaving=Leaving(verdict, diagnosis.cause.budget))
-        if _worth_replacing(pod, verdict.cause, since, now):
+        if not diagnosis.cause.routine and _worth_replacing(pod, verdict.cause, since, now):
             return replace(state, leaving=Leaving(verdict, None))
         return state
 

@@ -7,7 +7,7 @@ from bide.runner import Attempt, Phase
 from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Action
-from bide_flyte._contract import Kind, Report
+from bide_flyte._contract import SYSTEM_ERROR, Kind, Report
 
 Shown = tuple["TaskExecution.Phase", str]
 
@@ -23,6 +23,8 @@ _RETRIED = {
         *(cause for cause in causes.CAUSES.values() if cause.outcome is Action.RESUBMIT),
     )
 }
+# After any other, the platform's word stands, whatever the application said on its way out.
+_OWN_ENDINGS = (causes.EXITED.name, SYSTEM_ERROR)
 _ROUTINE = {"queued", causes.SCHEDULING.name, causes.STARTING.name, causes.RUNNING.name}
 _BEFORE_A_NODE = {
     cause.name
@@ -57,9 +59,9 @@ def _result(attempt: Attempt, has_outputs: bool) -> Shown:
     verdict, said = attempt.verdict, attempt.termination_message
     if attempt.phase is Phase.ABORTED:  # Flyte would drop the message of ABORTED
         return TaskExecution.FAILED, verdict.message
-    own_ending = attempt.phase is Phase.SUCCEEDED or verdict.cause == causes.EXITED.name
+    own_ending = attempt.phase is Phase.SUCCEEDED or verdict.cause in _OWN_ENDINGS
     report = Report.decode(said)
-    if report and (own_ending or report.kind is Kind.SYSTEM):
+    if report and own_ending:
         if has_outputs:
             # This is how a native pod ends too: Flyte finds `error.pb`, and judges it in full.
             return TaskExecution.SUCCEEDED, ""

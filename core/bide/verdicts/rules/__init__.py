@@ -1,10 +1,16 @@
-"""The built-in rules: from an observation to its cause."""
+"""The built-in rules: from an observation to its cause.
+
+Many accounts may write Events, and few a pod's status. So an Event explains what the status shows,
+and never overrules it.
+"""
+
+from msgspec.structs import replace
 
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Cause, Diagnosis, Observation
 from bide.verdicts.mark import read_mark
-from bide.verdicts.objects import Pod, epoch
-from bide.verdicts.rules.containers import diagnose_start
+from bide.verdicts.objects import Event, Pod, epoch
+from bide.verdicts.rules.containers import diagnose_delay, diagnose_start
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.rules.refusals import diagnose_refusal
 from bide.verdicts.rules.scheduling import diagnose_scheduling
@@ -29,8 +35,17 @@ def diagnose_builtin(observation: Observation) -> Diagnosis:
         or diagnose_ending(pod, observation.events)
         or diagnose_scheduling(observation, pod)
         or diagnose_start(pod, observation.events)
-        or _progress(pod)
+        or _explained(_progress(pod), pod, observation.events)
     )
+
+
+def _explained(progress: Diagnosis, pod: Pod, events: tuple[Event, ...]) -> Diagnosis:
+    """Events can say why a start is slow, but not that it has been so since before it began."""
+    if progress.cause is causes.RUNNING or not events or not (found := diagnose_delay(pod, events)):
+        return progress
+    if found.since is None:
+        return found
+    return replace(found, since=max(found.since, progress.since or 0.0))
 
 
 def _progress(pod: Pod) -> Diagnosis:

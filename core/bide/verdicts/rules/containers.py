@@ -2,12 +2,10 @@
 
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, excerpt
-from bide.verdicts.objects import ContainerStatus, Event, Pod, Waiting, epoch
+from bide.verdicts.objects import ContainerStatus, Event, Pod, Waiting
 from bide.verdicts.rules.exits import INVALID_CONTAINER, diagnose_exit
 from bide.verdicts.rules.pulls import diagnose_pull
 from bide.verdicts.rules.wording import NETWORK_FAULT, blank_names, first_match, wording
-
-_IN_PROGRESS = ("ContainerCreating", "PodInitializing", "")
 
 _CONFIG_MISSING = wording(
     causes.CONFIG_MISSING,
@@ -57,17 +55,24 @@ _URGENCY = (None, "fail_grace", "config_grace")
 
 
 def diagnose_start(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
-    """What holds up a bound pod. Of several troubles, the one that ends the pod soonest."""
+    """The trouble that a bound pod's status shows. Of several, the one that ends it soonest."""
     troubles = [
-        found
+        _diagnose_container(pod, status, waiting, events)
         for status, waiting in pod.waiting()
-        if (found := _diagnose_container(pod, status, waiting, events))
+        if not waiting.is_routine
     ]
-    if troubles:
-        return min(troubles, key=_urgency)
-    if events and pod.status.phase != "Running" and not any(s.has_started for s in pod.statuses):
-        return _diagnose_preparation(pod, events)
-    return None
+    return min(troubles, key=_urgency) if troubles else None
+
+
+def diagnose_delay(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
+    """What the Events say of a pod whose status shows only that it is starting."""
+    for status, waiting in pod.waiting():
+        if pull := diagnose_pull(pod, status, waiting, events):
+            return pull
+    ready = pod.condition("PodReadyToStartContainers")
+    if (ready and ready.status == "True") or any(status.has_started for status in pod.statuses):
+        return None
+    return _diagnose_preparation(events)
 
 
 def _urgency(found: Diagnosis) -> int:
@@ -77,13 +82,9 @@ def _urgency(found: Diagnosis) -> int:
 
 def _diagnose_container(
     pod: Pod, status: ContainerStatus, waiting: Waiting, events: tuple[Event, ...]
-) -> Diagnosis | None:
-    if waiting.reason in _IN_PROGRESS and not events:
-        return None
+) -> Diagnosis:
     if pull := diagnose_pull(pod, status, waiting, events):
         return pull
-    if waiting.reason in _IN_PROGRESS:
-        return None
     if waiting.reason == "CrashLoopBackOff":
         return _diagnose_crash_loop(pod, status)
     # A hook's message holds the output of the user's own command.
@@ -107,16 +108,12 @@ def _diagnose_crash_loop(pod: Pod, status: ContainerStatus) -> Diagnosis:
     return Diagnosis(cause, evidence, hint, subject=status.name)
 
 
-def _diagnose_preparation(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
+def _diagnose_preparation(events: tuple[Event, ...]) -> Diagnosis | None:
     """Trouble with volumes and the sandbox shows only in Events, which outlive it."""
     cleared = max((e.last_seen for e in events if e.reason in _LATER_REASONS), default=-1.0)
-    if (ready := pod.condition("PodReadyToStartContainers")) and ready.status == "True":
-        cleared = max(cleared, epoch(ready.last_transition_time) or -1.0)
-    open_troubles = [
-        event
-        for event in events
-        if event.reason in _VOLUME_REASONS + _SANDBOX_REASONS and event.last_seen > cleared
-    ]
+    # A sandbox may have to be made again. Volumes that were once mounted hold up nothing more.
+    reasons = _SANDBOX_REASONS if cleared >= 0 else _SANDBOX_REASONS + _VOLUME_REASONS
+    open_troubles = [e for e in events if e.reason in reasons and e.last_seen > cleared]
     if not open_troubles:
         return None
     specific = [event for event in open_troubles if not event.message.startswith(_SUMMARIES)]

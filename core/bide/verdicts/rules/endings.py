@@ -125,7 +125,9 @@ def diagnose_ending(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
         return min(own, key=lambda found: found.cause is not causes.OUT_OF_MEMORY)
     for event in reversed(events):
         is_proof = deleted or event.reason not in ("NodeNotReady", "Informational")
-        if is_proof and (cause := _disrupting(event)):
+        cause = _disrupting(event) if is_proof else None
+        # If the pod had broken its own limits, its last status would say so.
+        if cause and not (cause.outcome is Action.FAIL and (deleted or pod.finished)):
             return _ended(cause, f"{event.reason}: {event.message}")
     if deleted:
         return _ended(causes.DELETED, "the pod was deleted before it had finished")

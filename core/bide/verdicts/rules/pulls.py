@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import ContainerStatus, Event, Pod, Waiting
@@ -128,8 +130,6 @@ _FAILING = (
     "SignatureValidationFailed",
 )
 
-_NOT_YET_REPORTED = ("ContainerCreating", "PodInitializing")
-
 _BACK_OFF = re.compile(r'Back-off pulling image "[^"]*":? ?(ErrImagePull: )?')
 _FAILED_EVENT = re.compile(r'Failed to (?:pull|inspect) image "([^"]*)": ')
 _IMAGE_IN_EVENT = re.compile(r'[Ii]mage "([^"]*)"')
@@ -152,8 +152,7 @@ def diagnose_pull(
     own = [event for event in events if _concerns(event, status.name, image)]
     failures = [event for event in own if _FAILED_EVENT.match(event.message)]
     reported = waiting.reason in _FAILING or waiting.reason in _BY_REASON
-    # An Event is sent at once, while the status can follow some seconds later.
-    if not reported and not (failures and waiting.reason in _NOT_YET_REPORTED):
+    if not reported and not (failures and waiting.is_routine):
         return None
     if own and (pull := _pull_under_way(own)):
         evidence = f"the kubelet is pulling {image} again" if pull.reason == "Pulling" else ""
@@ -167,9 +166,15 @@ def diagnose_pull(
         row = _UNEXPLAINED  # the node's own store has spoken, and not the registry
     alike = [e.first_seen for e in failures if _classify(_error_in(e)).cause == row.cause]
     detail = excerpt(_WRAPPERS.sub("", error), 400) or waiting.reason
+    evidence = f"container {status.name} cannot get image {excerpt(image, 300)}: {detail}"
+    if not reported:
+        # An Event is sent at once, while the status can follow some seconds later. Until it does,
+        # the Event gives the words, and the pod is treated as one that is starting.
+        unconfirmed = replace(causes.STARTING, name=row.cause.name, meaning=row.cause.meaning)
+        return Diagnosis(unconfirmed, evidence, row.hint, since=failures[-1].last_seen)
     return Diagnosis(
         row.cause,
-        f"container {status.name} cannot get image {excerpt(image, 300)}: {detail}",
+        evidence,
         row.hint,
         subject=excerpt(image, 300),
         since=min(filter(None, alike), default=None),

@@ -14,7 +14,14 @@ _CLAIM_PENDING = re.compile(
 # What a node may stop saying when other pods end.
 _OCCUPIED = re.compile(
     r"Insufficient |Too many pods|free ports|anti-affinity rules|topology spread constraints"
-    r"|exceed max volume count|ReadWriteOncePod|cannot allocate all claims"
+    r"|exceed max volume count|ReadWriteOncePod"
+)
+# Devices and storage that other pods hold. Preemption frees none of them, so the scheduler calls it
+# unhelpful. The words are the same if no node has such a device, and the longer wait is safer.
+_HELD_BY_OTHERS = re.compile(
+    r"cannot allocate all claims|resourceclaim (in use|not available on the node)"
+    r"|is in the process of being allocated|timed out trying to allocate devices"
+    r"|did not have enough free storage"
 )
 # The scheduler tried preemption on some node, so the pod would fit there once it is empty.
 _WOULD_FIT = re.compile(r"No (preemption )?victims found|Insufficient |Too many pods")
@@ -22,6 +29,11 @@ _WOULD_FIT = re.compile(r"No (preemption )?victims found|Insufficient |Too many 
 _HELD_BACK = re.compile(
     r"max (node group size|cluster [\w ,./-]{1,80} limit|total nodes in cluster) reached"
     r"|in backoff after failed scale-up|not ready for scale-up|exceed limits for"
+    r"|node limits have been exhausted"
+    # Karpenter leaves out the offerings that are out of stock, so these can all mean a stock-out.
+    r"|no instance type (has the required offering|met the requirements/resources/offering tuple)"
+    r"|had enough resources, had a required offering|and the required offering (met|had) the"
+    r"|nodepool requirements filtered out all available instance types|reserved offering"
 )
 _PROGRESS = ("TriggeredScaleUp", "Nominated")
 _SETBACKS = ("NotTriggerScaleUp", "FailedScaleUp")
@@ -85,6 +97,8 @@ def _from_autoscaler(event: Event) -> bool:
 def _is_busy(pod: Pod, reason: str, message: str) -> bool:
     """A full node and one that is too small give the same first sentence. The tail differs."""
     filters, _, preemption = message.partition("preemption:")
+    if _HELD_BY_OTHERS.search(filters):
+        return True
     if "nodes are available" in preemption:
         return bool(_WOULD_FIT.search(preemption))
     # Other schedulers keep queues, and a pod in one is simply waiting for its turn.

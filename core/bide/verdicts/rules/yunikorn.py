@@ -7,6 +7,8 @@ queue. So the rules go from proof to suspicion, and a mere suspicion never fails
 
 import re
 
+from msgspec.structs import replace
+
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, Observation, excerpt
 from bide.verdicts.mark import read_mark
@@ -54,7 +56,11 @@ def diagnose_yunikorn(observation: Observation, pod: Pod) -> Diagnosis | None:
         default=None,
     )
     if last and last.reason not in _QUEUED and int(last.last_seen) >= said_at:
-        return _diagnose_step(pod, last)
+        if not scheduled:
+            return _diagnose_step(pod, last)
+        # The status says that the pod is in a queue, so an Event can raise only a suspicion.
+        if last.reason not in _REJECTED:
+            return replace(_diagnose_step(pod, last), cause=causes.BIND_DOUBTFUL)
     in_gang = _PREFIX + "task-group-name" in pod.metadata.annotations or any(
         event.reason == "GangScheduling" for event in told
     )
