@@ -1,5 +1,7 @@
 """`map_task`, as flytekit registers it and runs it locally."""
 
+import re
+import warnings
 from datetime import timedelta
 from functools import partial
 
@@ -21,9 +23,12 @@ from flytekit.extras.accelerators import T4
 
 from bide import BideError, Policy
 from bide.verdicts.parallelism import Graph, account
+from bide.verdicts.policy import OPTIONS
 from bide_flyte import Bide, guarded, map_task
 from bide_flyte._cost import array_node
 from tests.flyte.serializing import registered, template, templates
+
+pytestmark = pytest.mark.filterwarnings("ignore:the items of map_task")
 
 SETTINGS = {"retries": 2, "cache": Cache(version="1"), "annotations": {"owner": "maps"}}
 POLICY = Policy(pull_grace="45m")
@@ -219,24 +224,86 @@ def test_isolated_it_keeps_bound_values_and_the_tasks_resolver():
     assert "task-name" in templates(flow_of(array), "TaskSpec")[0].container.args
 
 
+@workflow
+def single(number: int) -> int:
+    return connected(number=number)
+
+
+@flytekit.reference_task(project="p", domain="d", name="elsewhere", version="1")
+def elsewhere(number: int) -> int: ...
+
+
 @isolated_or_not
-def test_it_maps_a_launch_plan(isolate):
-    @workflow
-    def single(number: int) -> int:
-        return connected(number=number)
+@pytest.mark.parametrize(
+    "target",
+    [
+        LaunchPlan.create("single-plan", single),
+        single,
+        elsewhere,
+        flytekit.ContainerTask("raw", "busybox", ["true"], inputs={"number": int}),
+    ],
+    ids=lambda target: type(target).__name__,
+)
+def test_what_flyte_cannot_map_over_is_refused_with_what_to_do(target, isolate):
+    for each in (target, partial(target)):
+        with pytest.raises(BideError, match=f"cannot map over {target.name}, .* inside a @dynamic"):
+            map_task(each, isolate=isolate)
 
-    plan = LaunchPlan.create(f"single-{isolate}", single)
 
-    @workflow
-    def flow() -> list[int]:
-        return map_task(plan, isolate=isolate)(number=[2, 3])
+def lost(target, **arguments):
+    """What the warning names, without its reasons."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        map_task(target, **arguments)
+    ours = [each for each in caught if "do not get" in str(each.message)]
+    assert all(each.filename == __file__ for each in ours), "it points at the caller"
+    texts = [str(each.message).partition(" do not get ")[2] for each in ours]
+    return [name for text in texts for name in re.sub(r" \(.*?\)", "", text).split("; ")]
 
-    array = node_of(flow).array_node
 
-    assert array.node.workflow_node.launchplan_ref.name == plan.name
-    assert array.parallelism == 32_768
-    assert is_map(templates(flow, "WorkflowSpec")[-1].nodes[0]) != isolate
-    assert flow() == [6, 4]
+@pytest.mark.parametrize("name", OPTIONS)
+def test_each_option_that_the_items_do_not_get_is_named(name):
+    option = {name: 5 if name.endswith("resubmits") else "2h"}
+
+    @task(task_config=Bide(**option))
+    def with_bide(number: int) -> None: ...
+
+    @guarded(**option)
+    @task
+    def with_guard(number: int) -> None: ...
+
+    never = name in ("quota_wait", "api_wait", "resubmits", "unknown_resubmits", "keep_failed")
+    in_part = name in ("pull_grace", "fail_grace", "config_grace")
+    assert lost(partial(with_bide)) == [name] * never + [f"all of {name}"] * in_part
+    assert lost(with_guard, isolate=True) == [name] * never
+
+
+def test_options_that_hold_as_given_are_not_named():
+    @task(task_config=Bide(pull_grace="2m", resubmits=0))
+    def modest(number: int) -> None: ...
+
+    assert lost(modest, concurrency=2, min_successes=1, metadata=TaskMetadata(retries=1)) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ({"environment": {"A": "1"}}, ["environment"]),
+        ({"enable_deck": True, "run_all_sub_nodes": True}, ["run_all_sub_nodes", "enable_deck"]),
+        ({"min_successes": 2, "min_success_ratio": 0.5}, ["min_successes"]),
+        (
+            {"metadata": TaskMetadata(annotations={"bide/policy": '{"api_wait":"1h"}'})},
+            ["api_wait"],
+        ),
+    ],
+)
+def test_each_argument_that_the_items_do_not_get_is_named(arguments, named):
+    assert lost(native, **arguments) == named
+
+
+def test_a_task_config_belongs_to_the_task():
+    with pytest.raises(TypeError, match="no argument 'task_config'; give it to the task"):
+        map_task(native, task_config=Bide())
 
 
 @either

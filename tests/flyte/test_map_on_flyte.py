@@ -92,3 +92,13 @@ def test_where_maps_share_the_budget_bides_still_costs_one(flyte, launch):
     assert seen[plain][0].get("short") != "SUCCEEDED"
     assert starves_by_the_accounts(None)
     assert not starves_by_the_accounts(ALL_AT_ONCE)
+
+
+def test_flyte_rejects_a_map_over_a_launch_plan_and_runs_the_loop_that_bide_advises(flyte):
+    file = WORKFLOWS / "over_registered.py"
+    with pytest.raises(Exception, match="MismatchingBindings"):
+        flyte.run(file, "mapped")
+
+    looped = flyte.run(file, "looped")
+
+    assert (looped.wait(), looped.outputs()) == ("SUCCEEDED", {"o0": [6]})

@@ -49,6 +49,7 @@ def policy_from(base: object, options: PolicyOptions) -> Policy:
 
 
 def policy_of(metadata: TaskMetadata) -> Policy:
+    """The policy in a task's annotations. Its author wrote it, so any fault in it is refused."""
     stored = (metadata.annotations or {}).get(POLICY_ANNOTATION)
     return Policy() if stored is None else Policy.from_json(stored)
 

@@ -2,6 +2,7 @@
 """`map_task`: Flyte's own array node, with a policy on every item, at a cost of 1."""
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -20,13 +21,14 @@ from bide.verdicts.policy import POLICY_ANNOTATION
 from bide_flyte._cost import concurrency_costing_one
 from bide_flyte._guard import policy_of, with_policy
 from bide_flyte._isolation import call_isolated, is_compiling
-from bide_flyte._task import BideTask
+from bide_flyte._items import lost_arguments, lost_options
+from bide_flyte._task import BideTask, UnsuitableTask
 
 _FURTHER_ARGUMENTS = {
     name
     for kind in (ArrayNodeMapTask, PythonTask, Task)
     for name in inspect.signature(kind.__init__).parameters
-}
+} - {"self", "name", "interface", "task_config", "task_type", "task_type_version"}  # the map's own
 
 
 def map_task(
@@ -42,7 +44,8 @@ def map_task(
     """`flytekit.map_task`, for `Bide` tasks and native ones, costing 1 against `max_parallelism`.
 
     The items are native pods, with the task's policy for the Watcher. Flyte before 1.16.5 charges
-    for each of them unless `isolate` puts the map in a launch plan of its own.
+    for each of them unless `isolate` puts the map in a launch plan of its own. A warning names
+    each option and argument that the items do not get.
     """
     for name, count in (("concurrency", concurrency), ("min_successes", min_successes)):
         if count is not None and (type(count) is not int or count < 0):
@@ -55,6 +58,8 @@ def map_task(
             f"did you mean {close[0]}?" if close else "give it to the task, or to with_overrides"
         )
         raise TypeError(f"map_task has no argument {name!r}; {advice}")
+    task = target.func if isinstance(target, partial) else target
+    _refuse_unmappable(task)
     options = {
         "concurrency": concurrency_costing_one(concurrency),
         "min_successes": min_successes,
@@ -62,20 +67,28 @@ def map_task(
         "run_all_sub_nodes": run_all_sub_nodes,
         **kwargs,
     }
-    task = target.func if isinstance(target, partial) else target
-    if isinstance(task, PythonFunctionTask | PythonInstanceTask):
-        return (_IsolatedMap if isolate else _Map)(target, **options)
-    array = flytekit.map_task(target, **options)  # over a launch plan or a reference
-    if not isolate:
-        return array
+    array = (_IsolatedMap if isolate else _Map)(target, **options)
+    if lost := [*lost_options(task, kwargs.get("metadata")), *lost_arguments(options)]:
+        message = f"the items of map_task({task.name}) do not get {'; '.join(lost)}"
+        warnings.warn(message, stacklevel=2)
+    return array
 
-    def isolated(*args: Any, **inputs: Any) -> Any:
-        if not is_compiling(array.name):
-            return array(*args, **inputs)
-        fresh = flytekit.map_task(target, **options)
-        return call_isolated(fresh, lambda own: fresh(**own), args, inputs)
 
-    return isolated
+def _refuse_unmappable(target: Any) -> None:
+    """Flyte's compiler checks a map's lists against the types of what it maps over.
+
+    flytekit registers a copy of a task that takes lists. It cannot do so for what is registered
+    by itself, and Flyte then rejects the whole workflow with `MismatchingBindings`.
+    """
+    if isinstance(target, PythonFunctionTask | PythonInstanceTask):
+        return
+    name = getattr(target, "name", None) or getattr(target, "__name__", repr(target))
+    raise UnsuitableTask(
+        f"map_task cannot map over {name}, a {type(target).__name__}: Flyte's array node runs "
+        "only Python tasks that are registered with it, and no launch plan, workflow, reference "
+        "or ContainerTask. Map over a @task, or call it in a loop inside a @dynamic, with a "
+        "launch plan listed in that task's node_dependency_hints."
+    )
 
 
 class _Map(ArrayNodeMapTask):

@@ -4,9 +4,10 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, Unpack
 
-from flytekit import FlyteContext, PodTemplate, PythonFunctionTask
+from flytekit import ContainerTask, FlyteContext, PodTemplate, PythonFunctionTask
 from flytekit.configuration import SerializationSettings
 from flytekit.core.array_node_map_task import ArrayNodeMapTask
 from flytekit.core.legacy_map_task import MapPythonTask
@@ -15,6 +16,7 @@ from flytekit.core.python_function_task import AsyncPythonFunctionTask
 from flytekit.core.task import TaskPlugins
 from flytekit.core.utils import _serialize_pod_spec
 from flytekit.deck.deck import DECK_FILE_NAME
+from flytekit.extras.tasks.shell import ShellTask
 from flytekit.models.interface import TypedInterface, Variable
 from flytekit.models.literals import Literal, LiteralMap, Primitive, Scalar
 from flytekit.models.task import K8sObjectMetadata, K8sPod
@@ -114,4 +116,28 @@ class _EitherTask(AsyncPythonFunctionTask[Bide]):
         return kind(task_config, task_function, **kwargs)
 
 
+class UnsuitableTask(BideError, TypeError, ValueError):
+    """A kind of task that cannot take `Bide`. flytekit raises either built-in error for that."""
+
+
+def _explain_refusal(kind: Any) -> None:
+    """Say what to use in place of `Bide` on a kind of task that refuses it before any hook."""
+    construct = kind.__init__
+
+    @wraps(construct)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+        if any(isinstance(each, Bide) for each in (*args, kwargs.get("task_config"))):
+            name = type(self).__name__
+            raise UnsuitableTask(
+                f"a {name} cannot take task_config=Bide(), which is for a Python function under "
+                f"@task. Write bide_flyte.guarded(...)({name}(..., "
+                "metadata=TaskMetadata(retries=1))) instead: guarded takes the same options."
+            )
+        construct(self, *args, **kwargs)
+
+    kind.__init__ = checked
+
+
 TaskPlugins.register_pythontask_plugin(Bide, _EitherTask)
+_explain_refusal(ContainerTask)
+_explain_refusal(ShellTask)
