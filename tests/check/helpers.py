@@ -48,6 +48,10 @@ def notes(report):
     return "\n".join(f"{n.step}: {n.message}" for each in report.workflows for n in each.notes)
 
 
+def states(report):
+    return {each.step: each.state for each in report.steps}
+
+
 def costs(report):
     budgets = [budget for workflow in report.workflows for budget in workflow.parallelism]
     return {node.step: node.slots for budget in budgets for node in budget.nodes}

@@ -32,8 +32,50 @@ def run(capsys, tmp_path, monkeypatch):
 
 def test_a_sound_workflow(run, tmp_path):
     file = save(tmp_path, SOUND)
-    assert run(file) == (0, "No findings in 1 workflow, checked offline.\n", "")
+    summary = (
+        "Steps: 1 protected, 0 unprotected, 0 opted out.\n"
+        "No findings in 1 workflow, checked offline.\n"
+    )
+    assert run(file) == (0, summary, "")
+    assert run(file, "--strict") == (0, summary, "")
     assert run(file, "-q") == (0, "", "")
+
+
+def test_only_strict_fails_on_an_unprotected_step_that_is_no_finding(run, tmp_path):
+    once = pod("once", retryStrategy={"limit": "0"})
+    top = dag("main", call("work"), call("once"))
+    save(tmp_path, workflow(top, pod("work", **RETRIED), once, pod("notify"), onExit="notify"))
+
+    status, out, _ = run("workflow.yaml")
+
+    named, fix, _, counts, last = out.splitlines()
+    assert status == 0
+    assert ": unprotected: notify: it runs in an exit handler" in named
+    assert fix.startswith("  Fix: ")
+    assert counts == "Steps: 1 protected, 1 unprotected, 1 opted out."
+    assert last.startswith("Nothing else found in 1 workflow")
+    assert run("workflow.yaml", "--strict") == (1, out, "")
+    assert run("workflow.yaml", "--strict", "-q") == (1, f"{named}\n{fix}\n", "")
+    assert run("workflow.yaml", "--strict", "-o", "json")[0] == 1
+    assert run("workflow.yaml", "gone.yaml", "--strict")[0] == 2
+    assert run("workflow.yaml", "-q") == (0, "", "")
+    assert ": opted out: main.once: " in run("workflow.yaml", "-v")[1]
+
+
+def test_ignoring_a_finding_does_not_opt_a_step_out(run, tmp_path):
+    file = save(tmp_path, workflow(pod("work")))
+    assert [run(file, "--ignore=eviction", *more)[0] for more in ([], ["--strict"])] == [0, 1]
+
+
+def test_what_could_not_be_seen_is_named_and_fails_nothing(run, tmp_path):
+    use = {"name": "use", "templateRef": {"name": "lib", "template": "work"}}
+
+    status, out, _ = run(save(tmp_path, workflow(dag("main", use))), "--strict")
+
+    assert status == 0
+    assert "not checked: main.use: templateRef lib/work is not among the inputs" in out
+    assert "0 opted out, 1 not checked." in out
+    assert "No findings" not in out
 
 
 def test_the_text_has_the_costs_the_place_and_the_fix(run, tmp_path):
@@ -67,11 +109,15 @@ def test_version_1_of_the_json(run, tmp_path):
         {"step": "main.wide", "place": wide, "slots": 3, "items": 3, "starves": ["side"]},
         {"step": "main.side", "place": side, "slots": 1, "items": 1, "starves": []},
     ]
+    safe = {"state": "protected", "reason": "", "fix": ""}
+    steps = [{"step": each["step"], "place": each["place"], **safe} for each in nodes]
+    counts = {"protected": 2, "unprotected": 0, "opted_out": 0, "not_checked": 0}
     assert status == 2
     assert list(finding) == ["code", "place", "step", "message", "fix"]
     assert report == {
         "version": 1,
         "errors": ["gone.yaml: No such file or directory"],
+        "protection": counts,
         "workflows": [
             {
                 "name": "Workflow test",
@@ -81,6 +127,8 @@ def test_version_1_of_the_json(run, tmp_path):
                 "notes": [],
                 "parallelism": [{"setting": "spec.parallelism", "limit": 2, "nodes": nodes}],
                 "fits": [],
+                "steps": steps,
+                "protection": counts,
             }
         ],
     }

@@ -19,6 +19,7 @@ from bide_argo._shape import ShapeError, check_shape
 from bide_argo._yaml import Source
 from bide_argo.check_fields import CONTROLLER, WORKFLOW
 from bide_argo.check_pods import add_pods
+from bide_argo.check_protection import add_protection
 from bide_argo.check_risks import Risks
 from bide_argo.check_walk import Walk
 from bide_argo.pods import ENGINE
@@ -94,6 +95,7 @@ class ArgoReader(Reader):
             runs = walk.runs(self._parameters, self._namespace or namespace)
             add_pods(plan, walk, runs, self._controller)
             risks.add(plan, whole, walk, runs)
+            add_protection(plan, whole, walk, catalog)
             for note in manifest.notes:
                 if note.topic is Topic.UNRESOLVED:
                     plan.note(whole, f"not checked: {note.text.partition(';')[0]}")

@@ -5,6 +5,7 @@ hardening leaves alone, it has told the author about. That is a note, and so a h
 has no findings here.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,18 +13,19 @@ from bide.check.budgets import starving
 from bide.check.plan import Budget, Plan, Step
 from bide.check.report import EVICTION, INVALID, Place
 from bide.verdicts.parallelism import Graph, account
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy, PolicyError
+from bide.verdicts.policy import POLICY_ANNOTATION, Policy, read_stored
 from bide_argo._catalog import Catalog
 from bide_argo._graph import PodGraphs, children, count_items
 from bide_argo._manifest import Data, Manifest, Topic, calls, fresh, is_composite, record, section
 from bide_argo._rewrite import rewrite
 from bide_argo._strategy import opts_out, retry_policy
 from bide_argo._wrapper import ROLE
+from bide_argo.check_protection import HARDEN, HARDEN_OR_OPT_OUT
 from bide_argo.check_walk import Run, StepOf, Walk
 
-_HARDEN = "Run `bide harden` on it, or pass it through `bide_argo.harden`"
 _BY_HAND = "Move the loop into a template with a parallelism of its own, below the workflow's."
 _STILL_STARVES = "; this loop can still starve"
+_VERSIONED = re.compile(r'\s*\{.*"version"\s*:.*\}\s*$', re.DOTALL)
 _GAPS = {
     "OnFailure": "retryPolicy OnFailure does not cover a pod that is deleted",
     "OnError": "retryPolicy OnError does not cover a pod that its node evicts",
@@ -80,7 +82,7 @@ class Risks:
         self, step: Step, stuck: set[str], holders: dict[str, Manifest], known: bool
     ) -> Step:
         if step.name not in stuck:
-            return replace(step, fix=f"{_HARDEN}, which makes the loop count as 1.")
+            return replace(step, fix=f"{HARDEN}, which makes the loop count as 1.")
         holder = holders.get(step.name.rpartition(".")[0])
         reason = holder and self._left_alone(holder, step.name, loop=True)
         why = f"Hardening leaves it alone: {reason}. " if reason else ""
@@ -111,8 +113,7 @@ class Risks:
         elif reason := self._left_alone(run.holder, run.label, loop=False):
             plan.note(run.step, f"{message}; hardening leaves it alone: {reason}")
         else:
-            fix = f'{_HARDEN}. If it must never run twice, give it a retryStrategy with limit "0".'
-            plan.find(EVICTION, run.step, message, fix)
+            plan.find(EVICTION, run.step, message, HARDEN_OR_OPT_OUT)
 
     def _left_alone(self, holder: Manifest, label: str, *, loop: bool) -> str | None:
         for note in self._twins[holder].notes:
@@ -126,15 +127,19 @@ class Risks:
 
 
 def _policy(plan: Plan, whole: Step, spec: Data) -> Policy | None:
-    """The policy that hardening wrote, if it has been there."""
+    """The workflow's policy, as far as it can be read, if it has one.
+
+    bide always writes a `version`, and a later release may write what this one skips. Without
+    one, a person wrote the policy, and any fault in it is theirs to mend.
+    """
     if (text := section(spec, "podMetadata", "annotations").get(POLICY_ANNOTATION)) is None:
         return None
-    try:
-        return Policy() if "{{" in str(text) else Policy.from_json(str(text))
-    except PolicyError as error:
-        message = f"its {POLICY_ANNOTATION} annotation cannot be read: {error}"
-        plan.find(INVALID, whole, message, f"{_HARDEN}, which writes it afresh.")
-        return None
+    policy, problem = read_stored(None if "{{" in str(text) else str(text))
+    if problem and _VERSIONED.match(str(text)):
+        plan.note(whole, problem)
+    elif problem:
+        plan.find(INVALID, whole, problem, "Correct the annotation, or remove it.")
+    return policy
 
 
 def _budgets(catalog: Catalog, walk: Walk, runs: list[Run], step_of: StepOf) -> Iterator[Budget]:

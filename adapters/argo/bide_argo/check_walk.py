@@ -45,6 +45,17 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Site:
+    """A step, task, hook or entrypoint, and the template that it runs."""
+
+    step: Step
+    target: Data
+    """Its `template` or `templateRef`, with the parameters that are known."""
+    found: tuple[Manifest, Data] | None
+    """The workflow that holds the template, and the template, if they are among the inputs."""
+
+
+@dataclass(frozen=True)
 class _Call:
     caller: Manifest
     call: Data
@@ -53,6 +64,8 @@ class _Call:
     values: Mapping[str, str]
     maps: tuple[Step, ...] = ()
     from_outside: bool = False
+    site: Step | None = None
+    """None for what the workflow itself starts."""
 
 
 class Walk:
@@ -62,6 +75,7 @@ class Walk:
         self._holder = library or manifest
         self.spec = patched(patched(defaults, library.spec if library else {}), manifest.spec)
         self.cut_short: set[Step] = set()
+        self.sites: dict[tuple[Step, int], Site] = {}
 
     def runs(self, parameters: Mapping[str, str], namespace: str | None) -> list[Run]:
         given = {**_arguments(self.spec, {}), **parameters}
@@ -96,7 +110,7 @@ class Walk:
         pending, seen, variants = deque(starts), set[object](), Counter[tuple[int, int]]()
         while pending:
             at = pending.popleft()
-            if not (found := self._catalog.resolve(at.caller, _target(at))):
+            if not (found := self._visit(at)):
                 continue
             holder, written = found
             template = self._with_defaults(written)
@@ -119,12 +133,25 @@ class Walk:
                 loop = replace(self._step(holder, call, name, True), items=count_items(call))
                 if loop.is_map and loop not in maps:
                     maps = (*maps, loop)
+                sites = [(call, loop)] + [
+                    (hook, replace(loop, name=f"{name}.{event}"))
+                    for event, hook in _named_hooks(call)
+                ]
                 for item in _items(call, values):
                     scope = {**values, **item}
                     pending.extend(
-                        _Call(holder, each, written, name, scope, maps, at.from_outside)
-                        for each in (call, *hooks(call))
+                        _Call(holder, each, written, name, scope, maps, at.from_outside, site)
+                        for each, site in sites
                     )
+
+    def _visit(self, at: _Call) -> tuple[Manifest, Data] | None:
+        """Look up the template that a call runs, and record the site."""
+        target = _target(at)
+        found = self._catalog.resolve(at.caller, target)
+        name = str(target.get("template") or section(target, "templateRef").get("template"))
+        step = at.site or self._step(*(found or (self.manifest, self.manifest.data)), name, False)
+        self.sites.setdefault((step, id(found and found[1])), Site(step, target, found))
+        return found
 
     def _with_defaults(self, template: Data) -> Data:
         defaults = section(self.spec, "templateDefaults").items()
@@ -132,9 +159,13 @@ class Walk:
 
 
 def hooks(holder: Data) -> Iterator[Data]:
+    return (hook for _, hook in _named_hooks(holder))
+
+
+def _named_hooks(holder: Data) -> Iterator[tuple[str, Data]]:
     if holder.get("onExit"):
-        yield {"template": holder["onExit"]}
-    yield from filter(None, section(holder, "hooks").values())
+        yield "onExit", {"template": holder["onExit"]}
+    yield from ((f"hooks.{name}", hook) for name, hook in section(holder, "hooks").items() if hook)
 
 
 def filled(value: Any, values: Mapping[str, str]) -> Any:

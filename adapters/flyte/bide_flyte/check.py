@@ -77,7 +77,8 @@ class FlyteReader(Reader):
         return list(self._plans.values())
 
     def _plan(self, workflow: Any, launch_plan: Any, place: Place) -> Plan:
-        from bide_flyte.check_graph import Launch, Planner, place_of
+        from bide_flyte.check_graph import Planner, metadata_of, place_of
+        from bide_flyte.check_tasks import Launch
 
         options = launch_plan or workflow.default_options
         identity = getattr(getattr(options, "security_context", None), "run_as", None)
@@ -90,6 +91,7 @@ class FlyteReader(Reader):
             or _DEFAULT_PARALLELISM,
             getattr(identity, "k8s_service_account", None)
             or self._settings.get("flyteadmin.k8SServiceAccount"),
+            metadata_of(options),
         )
         plan = Plan((launch_plan or workflow).name, ENGINE, place_of(workflow, place))
         Planner(plan, launch).add(workflow)

@@ -12,6 +12,7 @@ from bide.verdicts.policy import Policy
 from bide.verdicts.quantity import QuantityError, parse_quantity
 from bide_flyte._contract import TASK_TYPE
 from bide_flyte.backend import Backend, SettingError, read_configs
+from bide_flyte.pods import _MARGIN, _MOST_REPLACEMENTS
 
 _CONNECTORS = "plugins.connector-service"
 _PULL_GRACE = "plugins.k8s.image-pull-backoff-grace-period"
@@ -92,8 +93,8 @@ class Settings:
     def _finding(self, path: str, message: str, fix: str) -> Finding:
         return Finding(BACKEND, self.place(path), path, message, fix)
 
-    def for_connector(self) -> Iterator[Finding]:
-        """What keeps `Bide` tasks from reaching the connector, or from outlasting its restart."""
+    def for_routing(self) -> Iterator[Finding]:
+        """What keeps `Bide` tasks from reaching the connector."""
         path = "tasks.task-plugins.enabled-plugins"
         if (enabled := self.get(path, list)) and "connector-service" not in enabled:
             message = "connector-service is not enabled, so Bide tasks silently run as plain pods"
@@ -103,10 +104,16 @@ class Settings:
             message = "it is not set, so Bide tasks run as plain pods while the connector is down"
             yield self._finding(path, message, "Set it to the name of bide's entry in connectors.")
             return
-        connector = f"{_CONNECTORS}.connectors.{name}"
-        if not self.get(path := f"{connector}.endpoint"):
+        if not self.get(path := f"{_CONNECTORS}.connectors.{name}.endpoint"):
             message = "it is not set, so Flyte cannot reach the connector"
             yield self._finding(path, message, "Set it to the connector's host and port.")
+
+    def for_connector(self) -> Iterator[Finding]:
+        """What keeps `Bide` tasks from reaching the connector, or from outlasting its restart."""
+        yield from self.for_routing()
+        if not (name := self.get(f"{_CONNECTORS}.connectorForTaskTypes.{TASK_TYPE}")):
+            return
+        connector = f"{_CONNECTORS}.connectors.{name}"
         if "waitForReady" not in self.get(path := f"{connector}.defaultServiceConfig"):
             message = "a create that meets a restarting connector spends one of the task's retries"
             fix = "Give CreateTask and DeleteTask waitForReady and a retryPolicy (docs/flyte.md)."
@@ -116,13 +123,16 @@ class Settings:
             message = f"after {most} failed polls in all, Flyte stops asking and the task hangs"
             yield self._finding(path, message, "Set it to 1000000000.")
 
-    def for_native(self, policy: Policy) -> Iterator[Finding]:
+    def for_native(self, policy: Policy, attempts: int) -> Iterator[Finding]:
         """Flyte's own clocks that would run out before the policy's."""
         grace = self.seconds(_PULL_GRACE, Backend.pull_grace)
-        if grace < (wanted := policy.pull_grace.total_seconds()):
+        replaced = 0 if self.ignores_retry_cause else min(_MOST_REPLACEMENTS, policy.resubmits)
+        longest = attempts * grace + replaced * (grace - min(_MARGIN, grace / 2))
+        if longest < (wanted := policy.pull_grace.total_seconds()):
             message = (
-                f"Flyte gives up on a pull after {format_duration(grace)}, "
-                f"before pull_grace={format_duration(wanted)} is over"
+                f"Flyte gives up on a pull after {format_duration(grace)}, so a task with "
+                f"retries={attempts - 1} waits about {format_duration(longest)} in all, "
+                f"and fails before pull_grace={format_duration(wanted)} is over"
             )
             if self.ignores_retry_cause:
                 message += ", and under ignore-retry-cause the Watcher cannot replace the pod"

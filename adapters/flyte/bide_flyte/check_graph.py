@@ -4,7 +4,7 @@
 import inspect
 import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,42 +15,33 @@ from flytekit.core.base_task import PythonTask
 from flytekit.core.condition import BranchNode
 from flytekit.core.gate import Gate
 from flytekit.core.legacy_map_task import MapPythonTask
+from flytekit.core.node import Node as FlyteNode
 from flytekit.core.reference_entity import ReferenceEntity
 from flytekit.core.workflow import WorkflowBase
+from flytekit.models.core.workflow import NodeMetadata
+from flytekit.models.literals import RetryStrategy
+from flytekit.remote.remote_callable import RemoteEntity
 
 from bide.check.plan import Budget, Plan, Step
-from bide.check.report import BACKEND, EVICTION, INVALID, Place
-from bide.errors import BideError
-from bide.verdicts import causes
+from bide.check.report import EVICTION, Note, Place, State
 from bide.verdicts.parallelism import Charge, Graph, Node
-from bide.verdicts.policy import POLICY_ANNOTATION
-from bide_flyte._contract import TASK_TYPE
 from bide_flyte._cost import array_node
-from bide_flyte._guard import policy_of
 from bide_flyte.backend import SettingError
-from bide_flyte.check_backend import Settings
+from bide_flyte.check_dynamic import read_body
 from bide_flyte.check_lines import call_lines
-from bide_flyte.check_pods import Pods
+from bide_flyte.check_tasks import Launch, Tasks, Use
 
-_ONE_POD = {"python-task", "container", "raw-container", "sidecar", "container_array", TASK_TYPE}
 _MAPS = (ArrayNodeMapTask, MapPythonTask, ArrayNode)
 _BEHAVIOUR = "propeller.array-node-config.default-parallelism-behavior"
-
-
-@dataclass(frozen=True)
-class Launch:
-    """How a workflow is started, and on what."""
-
-    settings: Settings
-    version: tuple[int, ...] | None
-    max_parallelism: int | None
-    account: str
+_MODES = PythonFunctionTask.ExecutionBehavior
 
 
 class Planner:
-    def __init__(self, plan: Plan, launch: Launch) -> None:
+    def __init__(self, plan: Plan, launch: Launch, opened: set[int] | None = None) -> None:
+        """`opened` has the id of each dynamic task that has been looked into."""
         self._plan, self._launch, self._settings = plan, launch, launch.settings
-        self._pods = Pods(launch.settings)
+        self._tasks = Tasks(plan, launch)
+        self._opened = set() if opened is None else opened
         self._steps: dict[tuple[str, str], Step] = {}
         self._graphs: dict[object, Graph] = {}
 
@@ -62,9 +53,19 @@ class Planner:
             budget = Budget(setting, self._launch.max_parallelism, graph, self._steps)
             self._plan.budgets.insert(position, budget)
 
+    def _add_child(self, launch_plan: Any, maps: tuple[Step, ...]) -> None:
+        """A launch plan's labels and annotations hold only where its parent passes none down."""
+        parent, tasks = self._launch, self._tasks
+        self._launch = replace(parent, metadata={**metadata_of(launch_plan), **parent.metadata})
+        self._tasks = Tasks(self._plan, self._launch)
+        try:
+            self.add(launch_plan.workflow, maps, is_child=True)
+        finally:
+            self._launch, self._tasks = parent, tasks
+
     def _graph(self, workflow: Any, maps: tuple[Step, ...]) -> Graph:
-        if (id(workflow), maps) in self._graphs:
-            return self._graphs[id(workflow), maps]
+        if (key := (id(workflow), maps, repr(self._launch.metadata))) in self._graphs:
+            return self._graphs[key]
         home, nodes = place_of(workflow, self._plan.place), list(workflow.nodes)
         names, title = _names(nodes), workflow.name.rpartition(".")[2]
         lines = call_lines(
@@ -79,35 +80,47 @@ class Planner:
             )
         if handler := workflow.failure_node:
             self._node(handler, "on_failure", "", Step(f"{title}.on_failure", home), maps)
-        self._graphs[id(workflow), maps] = graph = Graph(own, workflow.name)
+        self._graphs[key] = graph = Graph(own, workflow.name)
         return graph
 
-    def _node(self, node: Any, name: str, graph: str, step: Step, maps: tuple[Step, ...]) -> Node:
+    def _node(
+        self,
+        node: Any,
+        name: str,
+        graph: str,
+        step: Step,
+        maps: tuple[Step, ...],
+        mapper: Any = None,
+    ) -> Node:
         entity, result = node.flyte_entity, Node(name=name)
         outer = node
         if _is_isolated(entity):
             node = entity.workflow.nodes[0]
             entity = node.flyte_entity
         if isinstance(entity, _MAPS):
-            step = replace(step, items=_count_items(outer, entity), fix=self._map_fix())
+            step = replace(step, items=_count_items(outer, entity), fix=self._map_fix(entity))
             if node is outer:
                 result = self._map(entity, name, step.items)
             maps = (*maps, step) if step.is_map else maps
-            entity = entity.target if isinstance(entity, ArrayNode) else entity
-        if isinstance(entity, ReferenceEntity):
-            self._plan.note(step, "not checked: it is a reference to something registered")
+        if isinstance(entity, ArrayNode):
+            entity = entity.target
+            self._plan.note(step, "Flyte 1.16 rejects a map over a launch plan or a reference")
+        if isinstance(entity, ReferenceEntity | RemoteEntity):
+            fix = "Check the module that defines it."
+            self._unseen(step, "it is a reference to something registered", fix)
         elif isinstance(entity, WorkflowBase):
             result = Node(name=name, body=self._graph(entity, maps), charge=Charge.PER_POD)
         elif isinstance(entity, LaunchPlan):
-            self.add(entity.workflow, maps, is_child=True)
+            self._add_child(entity, maps)
         elif isinstance(entity, BranchNode):
             result = Node(name=name, body=self._branches(entity, step, maps), charge=Charge.PER_POD)
         elif isinstance(entity, Gate):
             result = Node(name=name, body=0)
         elif isinstance(entity, PythonTask):
-            self._task(entity, node, step, maps)
+            home = place_of(getattr(entity, "_run_task", entity), step.place)
+            self._task(Use(entity, node, step, Step(_written(entity), home), maps, mapper))
         else:
-            self._plan.note(step, f"not checked: it is a {type(entity).__name__}")
+            self._unseen(step, f"it is a {type(entity).__name__}")
         self._steps[graph, name] = step
         return result
 
@@ -129,7 +142,7 @@ class Planner:
             return Node(name=name)
         concurrency = entity.concurrency
         behaviour = self._settings.get(_BEHAVIOUR) or ("unlimited" if self._settings.given else "")
-        is_old = self._is_before(1, 16, 5)
+        is_old = self._launch.is_before(1, 16, 5)
         if not is_old and (behaviour == "unlimited" or (behaviour, concurrency) == ("hybrid", 0)):
             return Node(name=name)
         node = array_node(name, concurrency, items=items, before_1_16_5=is_old)
@@ -137,8 +150,11 @@ class Planner:
             Node(name=name) if node.charge is Charge.ONCE else replace(node, charge=Charge.PER_POD)
         )
 
-    def _map_fix(self) -> str:
-        if self._is_before(1, 16, 5):
+    def _map_fix(self, entity: Any) -> str:
+        if isinstance(entity, ArrayNode):  # bide's map_task refuses what this maps over
+            old = self._launch.is_before(1, 16, 5)
+            return f"Give the map a concurrency{' below the limit' if old else ''}."
+        if self._launch.is_before(1, 16, 5):
             return "Use bide_flyte.map_task(..., isolate=True), or upgrade Flyte to 1.16.5."
         fix = "Use bide_flyte.map_task, or give the map a concurrency."
         if self._settings.given:
@@ -148,71 +164,59 @@ class Planner:
             "costs 1, which --flyte-config would show."
         )
 
-    def _is_before(self, *version: int) -> bool:
-        return self._launch.version is not None and self._launch.version < version
+    def _task(self, use: Use) -> None:
+        self._tasks.add(use)
+        mode = getattr(use.written, "execution_mode", None)
+        if mode == _MODES.DYNAMIC:
+            why = "only the run will tell its nodes, which share max_parallelism"
+            self._plan.note(use.step, why)
+        if mode in (_MODES.DYNAMIC, _MODES.EAGER) and id(use.task) not in self._opened:
+            self._opened.add(id(use.task))
+            self._look_inside(use.task, use.step)
 
-    def _task(self, task: Any, node: Any, call: Step, maps: tuple[Step, ...]) -> None:
-        inner = getattr(task, "_run_task", task)
-        step = Step(_written(task), place_of(inner, call.place))
-        if getattr(inner, "execution_mode", None) == PythonFunctionTask.ExecutionBehavior.DYNAMIC:
-            self._plan.note(step, "only the run will tell its nodes, which share max_parallelism")
-        if task.task_type not in _ONE_POD:
-            self._plan.note(step, f"not checked: Flyte's {task.task_type} plugin runs it")
-            return
-        try:
-            pod = self._pods.plan(task, node, step, maps, self._launch.account)
-            too_large = "; ".join(self._pods.above_the_platform(task))
-            policy = policy_of(task.metadata)
-        except SettingError:
-            raise
-        except BideError as error:
-            problem, _, fix = str(error).partition(". ")
-            self._plan.find(INVALID, call, problem, fix or "Correct the task's settings.")
-            return
-        self._plan.pods.append(pod)
-        if too_large:
-            fix = "Ask for less, or have task_resources.limits raised."
-            self._plan.find(
-                causes.SPEC_REFUSED.name, step, f"Flyte will not register it: {too_large}", fix
+    def _look_inside(self, task: Any, home: Step) -> None:
+        """Rate what its source names. The run may not call that, so it makes no finding."""
+        body, aside = read_body(task), Plan("", self._plan.engine, home.place)
+        planner = Planner(aside, self._launch, self._opened)
+        for each in body.mentions:
+            entity = each.entity
+            if isinstance(entity, RemoteEntity):  # to ask it for more than its name may fetch it
+                body.doubts.append(f"it runs {entity.name}, which is fetched from Flyte")
+                continue
+            place = Place(home.place.file, each.line) if each.line else place_of(entity, home.place)
+            step = Step(f"{home.name}.{_written(entity)}", place)
+            metadata = NodeMetadata("", retries=RetryStrategy(each.retries))
+            try:
+                planner._node(
+                    FlyteNode("n", metadata, [], [], entity), "", "", step, (), each.mapper
+                )
+            except SettingError:
+                raise
+            except Exception as error:  # building a workflow runs the user's code
+                planner._unseen(step, f"it cannot be built: {type(error).__name__}: {error}")
+        self._plan.steps += aside.steps
+        self._plan.notes += aside.notes
+        for found in aside.findings:
+            if found.code != EVICTION:  # the step's own state says that
+                self._plan.notes.append(
+                    Note(found.place, found.step, f"{found.message}. {found.fix}")
+                )
+        if doubts := dict.fromkeys(body.doubts):
+            self._unseen(
+                Step(f"{home.name}.*", home.place),
+                f"it may run more than its source shows, as {', and '.join(doubts)}",
+                "Call its tasks by name, and import them at the top of the module.",
             )
-        if task.task_type == "raw-container":
-            self._plan.note(step, "its pod was tried without Flyte's co-pilot containers")
-        if task.task_type == TASK_TYPE:
-            self._connector_task(step)
-            return
-        is_guarded = POLICY_ANNOTATION in (task.metadata.annotations or {})
-        if is_guarded and self._settings.given:
-            self._plan.findings += self._settings.for_native(policy)
-        self._eviction(task, node, step, is_guarded)
 
-    def _connector_task(self, step: Step) -> None:
-        if self._is_before(1, 16, 7):
-            message = "Flyte before 1.16.7 does not give a connector the finished pod"
-            self._plan.find(
-                BACKEND, step, message, "Upgrade Flyte, or use @guarded in place of Bide."
-            )
-        if self._settings.given:
-            self._plan.findings += self._settings.for_connector()
+    def _unseen(self, step: Step, reason: str, fix: str = "") -> None:
+        self._plan.note(step, f"not checked: {reason}")
+        self._plan.rate(step, State.NOT_CHECKED, reason, fix)
 
-    def _eviction(self, task: Any, node: Any, step: Step, is_guarded: bool) -> None:
-        """Flyte pays for a pod that is deleted, but charges the user when its node evicts it."""
-        metadata = getattr(task, "sub_node_metadata", None) or node.metadata
-        retries = getattr(metadata.retries, "retries", 0) or task.metadata.retries
-        if retries or self._settings.get("propeller.node-config.default-max-attempts", int) > 1:
-            return
-        which = (
-            "any eviction"
-            if self._settings.ignores_retry_cause
-            else "an eviction under node pressure"
-        )
-        message = (
-            f"{which} would kill this task: Flyte charges that to its retries, and it has none"
-        )
-        if is_guarded:
-            self._plan.note(step, f"{message}; the Watcher replaces no pod that has started")
-        else:
-            fix = "Give it retries=1 or more, or outside a map task_config=Bide()."
-            self._plan.find(EVICTION, step, message, fix)
+
+def metadata_of(options: Any) -> dict[str, dict[str, str]]:
+    """The labels and annotations that a launch plan, or a workflow's default options, sets."""
+    models = {field: getattr(options, field, None) for field in ("labels", "annotations")}
+    return {field: model.values for field, model in models.items() if model and model.values}
 
 
 def place_of(entity: Any, otherwise: Place) -> Place:

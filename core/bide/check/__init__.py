@@ -1,9 +1,9 @@
-"""Before a run: what can never start, and what will starve.
+"""Before a run: what can never start, what will starve, and which steps are unprotected.
 
 Each adapter's `Reader` turns its engine's workflows into a `Plan`. All else is engine-neutral.
 """
 
 from bide.check._run import check
-from bide.check.report import Finding, Report
+from bide.check.report import Finding, Protection, Report, State, StepProtection
 
-__all__ = ["Finding", "Report", "check"]
+__all__ = ["Finding", "Protection", "Report", "State", "StepProtection", "check"]

@@ -9,7 +9,7 @@ from bide.check._inputs import Inputs
 from bide.check._modules import Importer
 from bide.check.budgets import judge
 from bide.check.plan import Plan
-from bide.check.report import Place, Report, Workflow
+from bide.check.report import Place, Protection, Report, State, StepProtection, Workflow
 from bide.errors import BideError
 from bide.plugins import installed_plugins
 
@@ -76,7 +76,19 @@ def run_check(
         findings = dict.fromkeys(each for each in plan.findings if each.code not in ignore)
         workflow.findings = sorted(findings, key=lambda each: each.place)
         workflow.notes = sorted(dict.fromkeys(plan.notes), key=lambda each: each.place)
+        workflow.steps = _each_once(plan.steps)
+        workflow.protection = Protection.of(workflow.steps)
+    report.protection = Protection.of(report.steps)
     return report
+
+
+def _each_once(steps: Sequence[StepProtection]) -> list[StepProtection]:
+    """A step that comes to run in several ways is as safe as the worst of them."""
+    worst_first = (State.UNPROTECTED, State.NOT_CHECKED, State.OPTED_OUT, State.PROTECTED)
+    kept: dict[tuple[Place, str], StepProtection] = {}
+    for each in sorted(steps, key=lambda each: worst_first.index(each.state)):
+        kept.setdefault((each.place, each.step), each)
+    return [kept[key] for key in sorted(kept)]
 
 
 def _ask_cluster(checked: Sequence[tuple[Plan, Workflow]], args: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from bide.check.report import Finding, Note, Place
+from bide.check.report import Finding, Note, Place, State, StepProtection
 from bide.verdicts.parallelism import Graph
 
 Manifest = dict[str, Any]
@@ -84,12 +84,17 @@ class Plan:
     """The kind and name of each object that comes with the workflow, or that it creates."""
     findings: list[Finding] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    steps: list[StepProtection] = field(default_factory=list)
 
     def find(self, code: str, step: Step, message: str, fix: str) -> None:
         self.findings.append(Finding(code, step.place, step.name, message, fix))
 
     def note(self, step: Step, message: str) -> None:
         self.notes.append(Note(step.place, step.name, message))
+
+    def rate(self, step: Step, state: State, reason: str = "", fix: str = "") -> None:
+        """Record whether a step is protected."""
+        self.steps.append(StepProtection(step.name, step.place, state, reason, fix))
 
 
 class Reader:

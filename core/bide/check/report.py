@@ -1,5 +1,10 @@
 """What a check gives back. The JSON form has these very fields, and within a version only gains."""
 
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Self
+
 import msgspec
 from msgspec import Struct
 
@@ -82,6 +87,40 @@ class Fit(Struct, frozen=True):
     resource: str | None
 
 
+class State(StrEnum):
+    """Whether bide keeps a fault of the platform from ending a step."""
+
+    PROTECTED = "protected"
+    UNPROTECTED = "unprotected"
+    OPTED_OUT = "opted-out"
+    NOT_CHECKED = "not-checked"
+
+
+class StepProtection(Struct, frozen=True):
+    """The state of one step that runs a pod, or of work that could not be seen."""
+
+    step: str
+    place: Place
+    state: State
+    reason: str = ""
+    """Why it is not protected."""
+    fix: str = ""
+    """What protects it or opts it out, or lets it be checked."""
+
+
+class Protection(Struct, frozen=True):
+    """How many steps are in each state. A loop or a map is one step."""
+
+    protected: int = 0
+    unprotected: int = 0
+    opted_out: int = 0
+    not_checked: int = 0
+
+    @classmethod
+    def of(cls, steps: Iterable[StepProtection]) -> Self:
+        return cls(**Counter(each.state.name.lower() for each in steps))
+
+
 class Workflow(Struct):
     name: str
     engine: str
@@ -92,6 +131,8 @@ class Workflow(Struct):
     notes: list[Note] = []
     parallelism: list[Parallelism] = []
     fits: list[Fit] = []
+    steps: list[StepProtection] = []
+    protection: Protection = Protection()
 
 
 class Report(Struct):
@@ -99,12 +140,24 @@ class Report(Struct):
     workflows: list[Workflow] = []
     # Inputs that could not be read, and a cluster that could not be asked.
     errors: list[str] = []
+    protection: Protection = Protection()
 
     @property
     def findings(self) -> list[Finding]:
         """In the order of their places. What several workflows share is listed once."""
         found = dict.fromkeys(each for workflow in self.workflows for each in workflow.findings)
         return sorted(found, key=lambda each: each.place)
+
+    @property
+    def steps(self) -> list[StepProtection]:
+        """Every step, in the order of their places. What several workflows share is listed once."""
+        steps = dict.fromkeys(each for workflow in self.workflows for each in workflow.steps)
+        return sorted(steps, key=lambda each: each.place)
+
+    @property
+    def unprotected(self) -> list[StepProtection]:
+        """The steps on which `bide check --strict` fails."""
+        return [each for each in self.steps if each.state is State.UNPROTECTED]
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self)).decode()
