@@ -71,11 +71,11 @@ def test_steps_that_share_a_template_with_an_exit_handler_are_unprotected_until_
     apart["spec"]["templates"].append(pod("copy", **annotated("false")))
 
     assert report.findings == []
-    assert [each.step for each in report.unprotected] == [
+    assert {each.step for each in report.unprotected} == {
         "main.train",
         "main.test",
         "cleanup.notify",
-    ]
+    }
     assert 'annotate template run with bide/harden: "true"' in report.unprotected[0].fix
     assert check(hardened(shared(**annotated("true")))).protection == Protection(protected=3)
     assert check(hardened(apart)).protection == Protection(protected=2, opted_out=1)
@@ -111,6 +111,11 @@ def test_a_step_of_a_library_counts_once_for_all_its_callers(tmp_path):
 
     assert report.protection == Protection(unprotected=1)
     assert [each.protection.unprotected for each in report.workflows] == [1, 1, 1]
+
+
+def test_workflows_at_one_place_do_not_share_their_steps():
+    report = check(workflow(pod("work"), name="a"), workflow(pod("work"), name="b"))
+    assert [each.holder for each in report.unprotected] == ["Workflow a", "Workflow b"]
 
 
 CHILD = {"name": "make", "resource": {"action": "create", "manifest": "kind: Workflow"}}

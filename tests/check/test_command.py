@@ -109,7 +109,7 @@ def test_version_1_of_the_json(run, tmp_path):
         {"step": "main.wide", "place": wide, "slots": 3, "items": 3, "starves": ["side"]},
         {"step": "main.side", "place": side, "slots": 1, "items": 1, "starves": []},
     ]
-    safe = {"state": "protected", "reason": "", "fix": ""}
+    safe = {"state": "protected", "reason": "", "fix": "", "holder": "Workflow test"}
     steps = [{"step": each["step"], "place": each["place"], **safe} for each in nodes]
     counts = {"protected": 2, "unprotected": 0, "opted_out": 0, "not_checked": 0}
     assert status == 2

@@ -1,6 +1,7 @@
 """The state of each step of an Argo workflow, and the fix for each that is unprotected."""
 
 import re
+from functools import partial
 
 from bide.check.plan import UNKNOWN, Plan, Step
 from bide.check.report import State
@@ -30,17 +31,18 @@ def add_protection(plan: Plan, whole: Step, walk: Walk, catalog: Catalog) -> Non
     if not walk.spec.get("entrypoint") and not walk.manifest.is_library:
         plan.rate(whole, State.NOT_CHECKED, "it has no entrypoint", "Set spec.entrypoint.")
     for site in walk.sites.values():
+        rate = partial(plan.rate, holder=f"{site.caller.kind} {site.caller.name}".strip())
         if site.found is None:
-            plan.rate(site.step, State.NOT_CHECKED, *_unresolved(site))
+            rate(site.step, State.NOT_CHECKED, *_unresolved(site))
             continue
         holder, template = site.found
         if any(template.get(kind) is not None for kind in POD_KINDS):
             if id(template) not in states:
                 states[id(template)] = _state(holder, template, catalog)
-            plan.rate(site.step, *states[id(template)])
+            rate(site.step, *states[id(template)])
         if _CHILD.search(str(section(template, "resource").get("manifest"))):
             child = Step(f"{site.step.name}.*", site.step.place)
-            plan.rate(child, State.NOT_CHECKED, "it acts on another workflow, which is not read")
+            rate(child, State.NOT_CHECKED, "it acts on another workflow, which is not read")
 
 
 def _unresolved(site: Site) -> tuple[str, str]:

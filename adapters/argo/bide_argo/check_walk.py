@@ -49,6 +49,7 @@ class Site:
     """A step, task, hook or entrypoint, and the template that it runs."""
 
     step: Step
+    caller: Manifest
     target: Data
     """Its `template` or `templateRef`, with the parameters that are known."""
     found: tuple[Manifest, Data] | None
@@ -75,7 +76,7 @@ class Walk:
         self._holder = library or manifest
         self.spec = patched(patched(defaults, library.spec if library else {}), manifest.spec)
         self.cut_short: set[Step] = set()
-        self.sites: dict[tuple[Step, int], Site] = {}
+        self.sites: dict[tuple[Step, Manifest, int], Site] = {}
 
     def runs(self, parameters: Mapping[str, str], namespace: str | None) -> list[Run]:
         given = {**_arguments(self.spec, {}), **parameters}
@@ -150,7 +151,8 @@ class Walk:
         found = self._catalog.resolve(at.caller, target)
         name = str(target.get("template") or section(target, "templateRef").get("template"))
         step = at.site or self._step(*(found or (self.manifest, self.manifest.data)), name, False)
-        self.sites.setdefault((step, id(found and found[1])), Site(step, target, found))
+        key = step, at.caller, id(found and found[1])
+        self.sites.setdefault(key, Site(step, at.caller, target, found))
         return found
 
     def _with_defaults(self, template: Data) -> Data:

@@ -58,7 +58,7 @@ def map_task(
             f"did you mean {close[0]}?" if close else "give it to the task, or to with_overrides"
         )
         raise TypeError(f"map_task has no argument {name!r}; {advice}")
-    task = target.func if isinstance(target, partial) else target
+    task: Any = target.func if isinstance(target, partial) else target
     _refuse_unmappable(task)
     options = {
         "concurrency": concurrency_costing_one(concurrency),

@@ -85,9 +85,9 @@ def run_check(
 def _each_once(steps: Sequence[StepProtection]) -> list[StepProtection]:
     """A step that comes to run in several ways is as safe as the worst of them."""
     worst_first = (State.UNPROTECTED, State.NOT_CHECKED, State.OPTED_OUT, State.PROTECTED)
-    kept: dict[tuple[Place, str], StepProtection] = {}
+    kept: dict[tuple[Place, str, str], StepProtection] = {}
     for each in sorted(steps, key=lambda each: worst_first.index(each.state)):
-        kept.setdefault((each.place, each.step), each)
+        kept.setdefault((each.place, each.step, each.holder), each)
     return [kept[key] for key in sorted(kept)]
 
 

@@ -92,9 +92,11 @@ class Plan:
     def note(self, step: Step, message: str) -> None:
         self.notes.append(Note(step.place, step.name, message))
 
-    def rate(self, step: Step, state: State, reason: str = "", fix: str = "") -> None:
+    def rate(
+        self, step: Step, state: State, reason: str = "", fix: str = "", *, holder: str = ""
+    ) -> None:
         """Record whether a step is protected."""
-        self.steps.append(StepProtection(step.name, step.place, state, reason, fix))
+        self.steps.append(StepProtection(step.name, step.place, state, reason, fix, holder))
 
 
 class Reader:

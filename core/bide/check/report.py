@@ -106,6 +106,8 @@ class StepProtection(Struct, frozen=True):
     """Why it is not protected."""
     fix: str = ""
     """What protects it or opts it out, or lets it be checked."""
+    holder: str = ""
+    """The workflow or library in which it is written, unless `step` says that."""
 
 
 class Protection(Struct, frozen=True):

@@ -27,7 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", choices=("text", "json"), default="text")
     loudness = parser.add_mutually_exclusive_group()
-    loudness.add_argument("-q", "--quiet", action="store_true", help="print only the findings")
+    loudness.add_argument(
+        "-q", "--quiet", action="store_true", help="print only what fails the check"
+    )
     loudness.add_argument("-v", "--verbose", action="store_true", help="print the notes too")
     parser.add_argument(
         "--strict",
