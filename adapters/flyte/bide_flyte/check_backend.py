@@ -12,13 +12,14 @@ from bide.verdicts.policy import Policy
 from bide.verdicts.quantity import QuantityError, parse_quantity
 from bide_flyte._contract import TASK_TYPE
 from bide_flyte.backend import Backend, SettingError, read_configs
-from bide_flyte.pods import _MARGIN, _MOST_REPLACEMENTS
 
 _CONNECTORS = "plugins.connector-service"
 _PULL_GRACE = "plugins.k8s.image-pull-backoff-grace-period"
 _WORDS = {dict: "a mapping", list: "a list", str: "a string", int: "a whole number"}
 # At one poll in five seconds, an outage of over an hour.
 _ENOUGH_FAILURES = 1000
+# On a task's last attempt the Watcher replaces its pod so often, so long before Flyte gives up.
+_MOST_REPLACEMENTS, _MARGIN = 2, 35.0
 
 
 class Settings:
