@@ -155,16 +155,6 @@ CASES = {
             SIDE,
         ),
     ),
-    "inherited retries are not multiplied": case(
-        "Failed",
-        steps(
-            "main",
-            [call("loop", "odd-fails", ITEM, withItems=[1, 2]), SIDE],
-            retryStrategy={"limit": 0},
-        ),
-        retryStrategy={"limit": "{{workflow.parameters.tries}}"},
-        arguments={"parameters": [{"name": "tries", "value": "1"}]},
-    ),
     "artifacts pass through with a subPath for each item": case(
         "Succeeded",
         dag(

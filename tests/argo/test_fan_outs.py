@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from bide_argo import HardenError
 from tests.argo.helpers import by_name, call, dag, hardened, lint, needs_lint, pod, steps, workflow
 from tests.argo.loop_cases import CASES, ITEM, SIDE, TEMPLATES, reads
 
@@ -24,8 +25,9 @@ def test_a_loop_beside_a_chain_gets_its_own_limit():
     assert limits(result) == (4, {"main-loop-fan-out": 3})
     assert by_name(result)["main"]["dag"]["tasks"][0] == call("loop", "main-loop-fan-out")
     assert by_name(result)["main-loop-fan-out"]["dag"]["tasks"] == [LOOP]
-    assert by_name(result)["main-loop-fan-out"]["retryStrategy"] == {"limit": "0"}
-    assert "the ceiling on pods is now 4: spec.parallelism was 3" in notes
+    assert "retryStrategy" not in by_name(result)["main-loop-fan-out"]
+    assert list(by_name(result)) == ["main", *(t["name"] for t in TEMPLATES), "main-loop-fan-out"]
+    assert "at most 4 pods run at once; spec.parallelism was 3" in notes
 
 
 def test_the_other_steps_keep_the_old_limit_between_them():
@@ -38,25 +40,82 @@ def test_a_loop_that_is_alone_in_its_template_needs_only_a_limit():
     assert limits(result) == (4, {"sub": 3})
 
 
-def test_nested_loops_multiply_the_ceiling():
+def test_nested_loops_share_twice_the_old_limit():
     result, _ = hardened(flow(dag("main", call("sub", **NINE), SIDE), dag("sub", UNKNOWN, SIDE)))
-    assert limits(result) == (13, {"main-sub-fan-out": 3, "sub-loop-fan-out": 3})
+    assert limits(result) == (5, {"main-sub-fan-out": 2, "sub-loop-fan-out": 1})
 
 
-def test_the_ceiling_does_not_run_away():
-    templates = (
-        dag("main", call("sub", withParam="{{workflow.parameters.list}}"), SIDE),
-        dag("sub", UNKNOWN),
-    )
-    result, notes = hardened(flow(*templates, parallelism=50))
-    assert limits(result)[0] == 1000
-    assert "could ask for 2501" in notes
+def test_two_lists_of_unknown_length_share_evenly():
+    outer = call("sub", withParam="{{workflow.parameters.list}}")
+    result, notes = hardened(flow(dag("main", outer, SIDE), dag("sub", UNKNOWN), parallelism=100))
+    assert limits(result) == (197, {"main-sub-fan-out": 14, "sub": 14})
+    assert "at most 197 pods" in notes
 
 
-def test_a_templates_own_limit_is_shared_too():
-    result, notes = hardened(workflow(dag("main", LOOP, SIDE, parallelism=2), *TEMPLATES))
-    assert limits(result) == (None, {"main": 2, "main-loop-fan-out": 2})
-    assert "the ceiling on its pods is now 3" in notes
+@pytest.mark.parametrize(
+    ("ceiling", "written", "width"), [(2, 2, 1), (3, 3, 2), (4, 4, 3), (50, 4, 3)]
+)
+def test_a_loop_gives_up_the_slots_that_the_ceiling_lacks(ceiling, written, width):
+    result, notes = hardened(flow(dag("main", LOOP, SIDE)), ceiling=ceiling)
+    assert limits(result) == (written, {"main-loop-fan-out": width})
+    assert f"at most {written} pods" in notes
+    assert hardened(result)[0] == result
+
+
+def test_loops_share_only_with_what_runs_beside_them():
+    three = [LOOP | {"name": name} for name in "abc"]
+    result, _ = hardened(flow(steps("main", three, [LOOP, SIDE]), parallelism=4))
+    widths = {f"main-{name}-fan-out": 2 for name in "abc"} | {"main-loop-fan-out": 4}
+    assert limits(result) == (6, widths)
+
+
+def test_a_ceiling_that_is_too_low_for_all_still_holds_and_says_so():
+    result, notes = hardened(flow(dag("main", LOOP, LOOP | {"name": "b"}, SIDE)), ceiling=2)
+    assert limits(result) == (2, {"main-loop-fan-out": 1, "main-b-fan-out": 1})
+    assert "a higher ceiling avoids that" in notes
+
+
+def test_a_ceiling_limits_a_workflow_that_had_no_limit():
+    result, notes = hardened(flow(dag("main", UNKNOWN, SIDE), parallelism=None), ceiling=5)
+    assert limits(result) == (5, {"main-loop-fan-out": 4})
+    assert "at most 5 pods" in notes
+
+
+def test_retries_only_leaves_loops_and_limits_as_written():
+    manifest = flow(dag("main", LOOP, SIDE))
+    result, _ = hardened(manifest, retries_only=True)
+    assert (limits(result), by_name(result)["main"]) == ((3, {}), by_name(manifest)["main"])
+    assert by_name(result)["give"]["retryStrategy"]["limit"] == "10"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"ceiling": 0}, {"ceiling": "3"}, {"ceiling": True}, {"ceiling": 3, "retries_only": True}],
+)
+def test_a_ceiling_that_means_nothing_is_refused(options):
+    with pytest.raises(HardenError, match="ceiling"):
+        hardened(flow(dag("main", LOOP, SIDE)), **options)
+
+
+def test_a_templates_own_limit_is_shared_under_a_written_ceiling():
+    manifest = workflow(dag("main", LOOP, SIDE, parallelism=2), *TEMPLATES)
+    result, notes = hardened(manifest)
+    assert limits(result) == (3, {"main": 2, "main-loop-fan-out": 2})
+    assert "at most 3 pods" in notes
+    assert limits(hardened(manifest, ceiling=2)[0]) == (2, {"main": 2, "main-loop-fan-out": 1})
+
+
+def test_a_templates_limit_is_not_raised_where_no_ceiling_can_be_counted():
+    capped = dag("capped", LOOP, SIDE, parallelism=3)
+    result, notes = hardened(workflow(steps("main", UNKNOWN, call("capped")), capped, *TEMPLATES))
+    assert limits(result) == (None, {"capped": 3, "capped-loop-fan-out": 2})
+    assert "its pods cannot be counted" in notes
+
+
+def test_a_templates_limit_is_also_written_where_a_retry_cannot_exceed_it():
+    result, notes = hardened(workflow(dag("main", LOOP, parallelism=2), *TEMPLATES))
+    assert limits(result) == (2, {"main": 2})
+    assert "at most 2 pods" in notes
 
 
 def test_the_controllers_default_is_overridden_and_never_just_removed():
@@ -107,7 +166,7 @@ def test_a_loop_in_another_file_counts_with_the_limit_that_it_gets_there():
         )
         return result["items"][0]["spec"]["parallelism"], notes
 
-    assert together(parallelism=5)[0] == 7
+    assert together(parallelism=5)[0] == 6
     ceiling, notes = together(parallelism=None)
     assert ceiling == 5
     assert "WorkflowTemplate lib: sub.loop: fan-out: counts as 1, and runs 3 items" in notes
@@ -138,6 +197,8 @@ STUCK = {
     "failFast": flow(main(LOOP, failFast=True)),
     "daemons": flow(main(call("loop", "serve", **NINE)), pod("serve", daemon=True)),
     "refuses hardening": flow(main(LOOP, metadata={"annotations": {"bide/harden": "false"}})),
+    "`argo retry` hangs": flow(main(LOOP), retryStrategy={"limit": 1}),
+    "workflow's retryStrategy": flow(main(LOOP), templateDefaults={"retryStrategy": {"limit": 0}}),
     "inherit metrics": flow(main(LOOP), templateDefaults={"metrics": {"prometheus": []}}),
     "a failed wrapper has no outputs": flow(main(LOOP, reads(AGGREGATE, depends="loop.Failed"))),
     "cannot be passed out": flow(main(LOOP, reads("tasks.loop.exitCode", depends="loop"))),
@@ -192,10 +253,12 @@ def test_a_loop_that_another_loops_move_sets_free_moves_in_the_same_pass():
     assert "left alone" not in notes
 
 
-def test_a_workflow_that_refuses_later_keeps_its_loops_limited():
-    result, _ = hardened(workflow(dag("main", LOOP, SIDE, parallelism=2), *TEMPLATES))
-    result["metadata"]["annotations"] = {"bide/harden": "false"}
-    assert limits(hardened(result)[0]) == (None, {"main": 2, "main-loop-fan-out": 2})
+def test_a_workflow_that_refuses_later_gets_its_loops_and_limits_back():
+    manifest = workflow(dag("main", LOOP, SIDE, parallelism=2), *TEMPLATES)
+    result, _ = hardened(manifest)
+    result["metadata"]["annotations"]["bide/harden"] = "false"
+    result, _ = hardened(result)
+    assert (by_name(result), limits(result)) == (by_name(manifest), limits(manifest))
 
 
 def test_a_default_parallelism_is_not_overridden():

@@ -1,17 +1,22 @@
-"""Make each fan-out count as 1.
+"""Keep each loop from starving what runs beside it, within the ceiling on pods.
 
-Argo has two limits. A template's `parallelism` counts its direct children, so a loop escapes it
-by moving into a wrapper. `spec.parallelism` counts pods at any depth and nothing escapes it, so
-it is handed down to the templates, and then raised to what they can run between them.
+Argo has two limits. A template's `parallelism` counts its direct children, so a loop gets a limit
+of its own by moving into a wrapper. `spec.parallelism` counts pods at any depth. The slots of the
+first are shared, and then those of the second, which is raised as far as the ceiling allows.
 
-A wrapper stays once it is made. Limits are taken back and worked out afresh at each hardening.
+A template can serve several workflows, and its limit is then the widest that any of them needs.
 """
 
-from bide.verdicts.parallelism import Graph, Starvation, account
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from bide.verdicts.parallelism import Charge, Graph, account
 from bide_argo._catalog import Catalog
-from bide_argo._graph import PodGraphs, children
+from bide_argo._ceiling import Ceiling, positive
+from bide_argo._graph import children
 from bide_argo._manifest import (
-    RECORD_ANNOTATION,
     Data,
     LeftAlone,
     Manifest,
@@ -24,223 +29,288 @@ from bide_argo._manifest import (
     refuses,
     section,
     set_record,
-    unannotate,
 )
+from bide_argo._shares import LoopKey, Shares, is_fan_out, most_pods, phases
 from bide_argo._wrapper import ROLE, Loop
 
-# Nested loops multiply, and three levels under a limit of 50 would make 125,000 pods. The user's
-# limit also guards their cluster, so it grows by this factor at most, or to a modest number.
-_MOST_GROWTH, _MODEST = 20, 200
+
+def harden_fan_outs(catalog: Catalog, asked: Mapping[Manifest, int | None]) -> None:
+    """Rewrite the loops and limits of every workflow, each within the ceiling asked for it."""
+    plan = _Plan(catalog)
+    for manifest, starts in _starts(catalog).items():
+        try:
+            plan.add(Ceiling(manifest, catalog, starts, asked[manifest]))
+        except ValueError as error:  # a cycle, say, which Argo rejects too
+            manifest.note("", Topic.LEFT_ALONE, f"its loops cannot be counted: {error}")
+    plan.share_templates()
+    plan.share_pods()
 
 
-def restore_limits(manifest: Manifest) -> None:
-    """Take back each limit that bide wrote. One that has been edited since is the user's."""
-    for holder, noted in ((manifest.spec, manifest.data), *((t, t) for t in manifest.templates)):
-        written = record(noted)
-        if "parallelism" not in written or ("role" in written and manifest.refuses):
-            continue
-        if holder.get("parallelism") == written["parallelism"]:
-            if isinstance(written.get("was"), int):
-                holder["parallelism"] = written["was"]
-            else:
-                del holder["parallelism"]
-                if "role" in written:
-                    set_record(noted, role=written["role"])
-        if "role" not in written:
-            unannotate(noted, "metadata", RECORD_ANNOTATION)
-
-
-def harden_fan_outs(manifest: Manifest, catalog: Catalog) -> None:
-    composites = [template for template in manifest.templates if is_composite(template)]
-    budget = _positive(catalog.root(manifest).get("parallelism"))
-    if manifest.spec.get("workflowTemplateRef") and manifest.spec.get("parallelism"):
-        text = "its parallelism wins over the ceiling in its template; move it there and harden"
-        manifest.note("", Topic.LEFT_ALONE, text)
-    looped = [template for template in composites if any(map(is_loop, calls(template)))]
-    if not (budget or any(template.get("parallelism") for template in composites)):
-        return
-    if not looped and not catalog.needs[manifest] and not _has_inline(composites):
-        return
-    plan = _Plan(manifest, catalog, budget)
-    try:
-        for template in composites:
-            plan.wrap_loops(template)
-        if budget is None or not plan.share_budget(budget):
-            plan.state_ceiling(has_loops=bool(looped))
-    except ValueError as error:  # a cycle, say, which Argo rejects too
-        manifest.note("", Topic.LEFT_ALONE, f"its loops cannot be counted: {error}")
-
-
-def _has_inline(composites: list[Data]) -> bool:
-    return any(call.get("inline") for template in composites for call in calls(template))
+def _starts(catalog: Catalog) -> dict[Manifest, list[tuple[Manifest, Data]]]:
+    """The templates that each workflow starts. A reference with no limit runs as its template."""
+    owners = {}
+    for manifest in catalog.manifests:
+        reference = section(manifest.spec, "workflowTemplateRef")
+        if reference and not manifest.spec.get("parallelism"):
+            owners[manifest] = catalog.library(manifest, reference)
+        else:
+            owners[manifest] = manifest
+    starts: dict[Manifest, list[tuple[Manifest, Data]]] = {
+        manifest: [] for manifest, owner in owners.items() if owner is manifest
+    }
+    for holder in catalog.manifests:
+        for template in holder.templates:
+            for owner in {owners[use.runner] for use in catalog.uses(template) if not use.parent}:
+                if owner in starts:
+                    starts[owner].append((holder, template))
+    return starts
 
 
 class _Plan:
-    def __init__(self, manifest: Manifest, catalog: Catalog, budget: int | None) -> None:
-        self.manifest, self.catalog, self.budget = manifest, catalog, budget
-        self.stuck: set[tuple[str, str]] = set()
-        self.wrapped: list[Data] = []
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._ceilings: list[Ceiling] = []
+        self._runners: dict[int, list[Ceiling]] = defaultdict(list)
+        """The workflows that run each template."""
+        self._homes: dict[LoopKey, Data | None] = {}
+        """The template whose limit is each starving loop's, or None if there can be none."""
+        self._loops: dict[LoopKey, tuple[Manifest, str, Data]] = {}
+        """The workflow, label and template of each loop that has such a limit."""
+        self._grown: set[Ceiling] = set()
 
-    def wrap_loops(self, template: Data) -> None:
-        own = _positive(template.get("parallelism"))
-        if not (limits := [limit for limit in (own, self.budget) if limit]):
+    def add(self, ceiling: Ceiling) -> None:
+        self._ceilings.append(ceiling)
+        for template in ceiling.templates:
+            self._runners[id(template)].append(ceiling)
+
+    def share_templates(self) -> None:
+        """Share each template's own limit between its loops and its other steps."""
+        for holder in self._catalog.manifests:
+            for template in list(holder.templates):
+                limit = positive(template.get("parallelism"))
+                if limit and limit > 1 and any(map(is_loop, calls(template))):
+                    try:
+                        self._share_template(holder, template, limit)
+                    except ValueError as error:
+                        holder.note("", Topic.LEFT_ALONE, f"its loops cannot be counted: {error}")
+
+    def _share_template(self, holder: Manifest, template: Data, limit: int) -> None:
+        graph = children(template)
+        starving = {each.fan_out: each.siblings for each in account(graph, limit).starving}
+        runners = self._runners[id(template)]
+        if not starving or (runners and all(each.usual == 1 for each in runners)):
             return
-        # A limit of 1 asks for one thing at a time, which leaves nothing to share.
-        if min(limits) > 1 and record(template).get("role") != ROLE:
-            self._wrap_starving(template, limits[0])
-        for call in calls(template):
-            found = self.catalog.resolve(self.manifest, call)
-            if not found or record(found[1]).get("role") != ROLE or found[0] is not self.manifest:
-                continue
-            wrapper = found[1]
-            if not wrapper.get("parallelism"):
-                put(wrapper, "parallelism", min(limits), after="metadata")
-                set_record(wrapper, role=ROLE, parallelism=min(limits))
-            text = f"counts as 1, and runs {wrapper['parallelism']} items at a time"
-            label = f"{template['name']}.{call['name']}"
-            self.manifest.note(label, Topic.FAN_OUT, f"{text} in template {wrapper['name']}")
-            self.wrapped.append(template)
-
-    def _wrap_starving(self, template: Data, limit: int) -> None:
-        by_name = {call["name"]: call for call in calls(template)}
-        starving = account(children(template), limit).starving
-        reasons = {}
-        for starvation in starving:
-            try:
-                if refuses(template):
-                    raise LeftAlone("its template refuses hardening")
-                Loop(self.manifest, template, by_name[starvation.fan_out], self.catalog).move_out()
-            except LeftAlone as reason:
-                reasons[starvation] = str(reason)
-        if 0 < len(reasons) < len(starving):  # one move can clear the way for another
-            self._wrap_starving(template, limit)
+        self._give_homes(holder, template, starving)
+        homes = {name: home for name in starving if (home := self._homes[_key(template, name)])}
+        if not homes:
             return
-        for starvation, why in reasons.items():
-            self.stuck.add((str(id(template)), starvation.fan_out))
-            self._still_starves(template, starvation, why)
+        slots = int(limit * max(1, min((each.growth for each in runners), default=1)))
+        usual = int(min(limit, self._widest(template)))
+        shares = Shares([graph], slots, usual, lambda key: key[1] in homes).loops
+        widths = {}
+        for name, home in homes.items():
+            share = shares.get((graph.name, name))
+            widths[name] = share.width if share else usual
+            _set_limit(home, widths[name])
 
-    def share_budget(self, budget: int) -> bool:
-        """Hand `spec.parallelism` down and raise it, if that frees any sibling."""
-        graphs, starving = self._starving(budget)
-        if budget == 1:
-            if starving:
-                text = "parallelism 1 asks for one pod at a time, so its loops share nothing"
-                self.manifest.note("", Topic.LEFT_ALONE, text)
-            return False
-        if any(graphs.sources[graph][0] is not self.manifest for graph, _ in starving):
-            self._limit_libraries(graphs)
-            graphs, starving = self._starving(budget)
-        freed = False
-        for key, starvation in starving.items():
-            holder, template = graphs.sources[starvation.graph]
-            is_call = any(call["name"] == starvation.fan_out for call in calls(template))
-            if key in self.stuck or not is_call:
-                continue
-            if template.get("parallelism") or self._is_ours(holder, template):
-                freed = True
-            elif holder is self.manifest:
-                reason = "its template is inline, refuses hardening or has a default parallelism"
-                self._still_starves(template, starvation, reason)
-            else:
-                reason = f"it is in {holder.kind} {holder.name}; give it a parallelism there"
-                self._still_starves(template, starvation, reason)
-        if not freed:
-            return False
-
-        for template in self.manifest.templates:
-            if self._is_ours(self.manifest, template):
-                self._limit(template, budget, "as spec.parallelism had it")
-        wanted = self._ceiling(self._roots(PodGraphs(self.catalog, budget))) or budget
-        ceiling = min(wanted, max(_MOST_GROWTH * budget, _MODEST))
-        if ceiling <= budget:
-            return False
-        set_record(
-            self.manifest.data, parallelism=ceiling, was=self.manifest.spec.get("parallelism")
-        )
-        put(self.manifest.spec, "parallelism", ceiling, after="entrypoint")
-        text = f"the ceiling on pods is now {ceiling}: spec.parallelism was {budget}"
-        if wanted > ceiling:
-            text += (
-                f"; its nested loops could ask for {wanted}, and at the ceiling they can starve "
-                "others again, unless you lower the parallelism of their templates"
-            )
-        self.manifest.note("", Topic.FAN_OUT, text)
-        return True
-
-    def _starving(self, budget: int) -> tuple[PodGraphs, dict[tuple[str, str], Starvation]]:
-        graphs = PodGraphs(self.catalog)
-        found = (each for root in self._roots(graphs) for each in account(root, budget).starving)
-        return graphs, {(each.graph, each.fan_out): each for each in found}
-
-    def _limit(self, template: Data, limit: int, why: str) -> None:
-        if template.get("parallelism"):
-            return
-        demand = account(children(template)).demand
-        if demand is None or demand > limit:
-            put(template, "parallelism", limit, after="name")
-            set_record(template, **record(template), parallelism=limit)
-            text = f"runs {limit} steps or items at a time, {why}"
-            self.manifest.note(template["name"], Topic.FAN_OUT, text)
-
-    def _limit_libraries(self, graphs: PodGraphs) -> None:
-        """Hand the callers' limits down to templates in other files, if that slows no caller."""
-        plans = []
-        for holder, template in graphs.sources.values():
-            budgets = [
-                _positive(use.root.get("parallelism"))
-                for use in self.catalog.uses(template)
-                if use.runner is not holder or use.root.get("parallelism")
-            ]
-            if holder is self.manifest or holder.refuses or not budgets or None in budgets:
-                continue
-            plan = _Plan(holder, self.catalog, max(filter(None, budgets)))
-            if plan._is_ours(holder, template):
-                plan.wrap_loops(template)
-                self.stuck |= plan.stuck
-                plans.append((plan, template))
-        for plan, template in plans:
-            plan._limit(template, plan.budget or 1, "the most that its known callers allowed")
-
-    def state_ceiling(self, *, has_loops: bool) -> None:
-        """Say how many pods can run, where `spec.parallelism` is as it was."""
-        if self.budget:
-            if has_loops:
-                text = f"the ceiling on pods stays {self.budget}"
-                self.manifest.note("", Topic.FAN_OUT, text)
-            return
-        graphs = PodGraphs(self.catalog)
-        for template in self.wrapped:
-            body = graphs.of(self.manifest, template)
-            ceiling = self._ceiling([body] if isinstance(body, Graph) else [])
-            text = "the ceiling on its pods is now " + str(ceiling or "set by its inner loops")
-            self.manifest.note(template["name"], Topic.FAN_OUT, text)
-
-    def _roots(self, graphs: PodGraphs) -> list[Graph]:
-        """The entrypoint, the handlers, and whatever else could be chosen as an entrypoint."""
-        bodies = [
-            graphs.of(self.manifest, template)
-            for template in self.manifest.templates
-            if any(not use.parent for use in self.catalog.uses(template))
+        # A wrapper holds a slot for as long as its loop runs, so one more is left if it can be.
+        nodes = [
+            replace(node, limit=widths[node.name], charge=Charge.ONCE)
+            if node.name in widths
+            else node
+            for node in graph.nodes
         ]
-        return [body for body in bodies if isinstance(body, Graph)]
+        new = max(limit, self._loops_at_once(holder, template) + 1)
+        while (most := most_pods([Graph(nodes, limit=new)]) or 0) > slots and new > 1:
+            new -= 1
+        if new != limit:
+            _set_limit(template, new)
+        text = f"runs up to {most} steps or items at a time; its parallelism was {limit}"
+        holder.note(template["name"], Topic.FAN_OUT, text)
+        self._grown.update(runners)
 
-    @staticmethod
-    def _ceiling(graphs: list[Graph]) -> int | None:
-        ceilings = [account(graph).ceiling for graph in graphs]
-        return None if None in ceilings else max(filter(None, ceilings), default=None)
+    def share_pods(self) -> None:
+        """Share each workflow's ceiling between its loops and all that runs beside them."""
+        sharing = [each for each in self._ceilings if (each.usual or 1) > 1]
+        for ceiling in sharing:
+            if not ceiling.manifest.refuses:
+                self._find_starving(ceiling)
+        shares = {
+            each: Shares(each.graphs()[0], each.allowed, each.usual, self._loops.__contains__)
+            for each in sharing
+            if each in self._grown and each.allowed and each.usual
+        }
+        self._narrow_loops(shares)
+        for ceiling in self._ceilings:
+            if ceiling in self._grown and ceiling.budget and ceiling.growth > 1:
+                self._hand_down(ceiling.manifest, ceiling.budget)
+        for ceiling in self._ceilings:
+            ceiling.write(may_grow=ceiling in self._grown)
+            if ceiling in shares and shares[ceiling].is_short:
+                text = "even with every loop at one item, steps can wait for a slot"
+                ceiling.manifest.note("", Topic.FAN_OUT, f"{text}; a higher ceiling avoids that")
+            if ceiling.usual == 1 and any(
+                is_loop(call) for each in ceiling.templates for call in calls(each)
+            ):
+                text = "parallelism 1 asks for one pod at a time, so its loops share nothing"
+                ceiling.manifest.note("", Topic.LEFT_ALONE, text)
+
+    def _find_starving(self, ceiling: Ceiling) -> None:
+        """Give a home to each loop that starves another step under the workflow's present limit."""
+        roots, graphs = ceiling.graphs()
+        limit = ceiling.usual or 1
+        by_graph: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+        for (name, loop), share in Shares(roots, limit, limit).loops.items():
+            by_graph[name][loop] = share.siblings
+        for root in roots:  # a loop that fits the limit can still fill it
+            for each in account(root, limit).starving:
+                if not graphs.sources[each.graph][1].get("parallelism"):
+                    by_graph[each.graph][each.fan_out] = each.siblings
+        for name, starving in by_graph.items():
+            holder, template = graphs.sources[name]
+            names = {call["name"] for call in calls(template)}
+            starving = {loop: siblings for loop, siblings in starving.items() if loop in names}
+            if not template.get("parallelism") and self._widest(template) == math.inf:
+                why = f"it is in {holder.kind} {holder.name}; give it a parallelism there"
+                for loop, siblings in starving.items():
+                    _still_starves(ceiling.manifest, template, loop, siblings, why)
+                continue
+            self._give_homes(holder, template, starving)
+            if any(self._homes[_key(template, loop)] for loop in starving):
+                self._grown.add(ceiling)
+
+    def _give_homes(
+        self, holder: Manifest, template: Data, starving: Mapping[str, tuple[str, ...]]
+    ) -> None:
+        """Find or make a template for each loop, in which nothing else competes with it."""
+        groups = phases(children(template))
+        alone = {group[0].name for group in groups if len(group) == 1}
+        needs_no_wrapper = len(alone) == len(calls(template)) and (
+            sum(map(is_loop, calls(template))) == 1
+        )
+        pending = [c for c in calls(template) if c["name"] in starving]
+        pending = [c for c in pending if _key(template, c["name"]) not in self._homes]
+        reasons: dict[str, str] = {}
+        if not self._is_ours(holder, template):
+            why = "its template is inline, refuses hardening or has a default parallelism"
+            reasons, alone = {call["name"]: why for call in pending}, set()
+        elif needs_no_wrapper:
+            reasons = {call["name"]: "" for call in pending}
+        while len(reasons) < len(pending):  # one move can clear the way for another
+            pending = [call for call in pending if is_loop(call)]
+            reasons = self._move_out(holder, template, pending)
+        for name, why in reasons.items():
+            if name in alone:
+                self._settle(holder, template, name, template)
+            else:
+                self._homes[_key(template, name)] = None
+                _still_starves(holder, template, name, starving[name], why)
+
+    def _move_out(self, holder: Manifest, template: Data, loops: Iterable[Data]) -> dict[str, str]:
+        """Move loops to wrappers, and give the reason for each that cannot move."""
+        reasons = {}
+        for call in loops:
+            try:
+                wrapper = Loop(holder, template, call, self._catalog).move_out()
+            except LeftAlone as reason:
+                reasons[call["name"]] = str(reason)
+            else:
+                self._runners[id(wrapper)] = self._runners[id(template)]
+                self._settle(holder, template, call["name"], wrapper)
+        return reasons
+
+    def _settle(self, holder: Manifest, parent: Data, name: str, home: Data) -> None:
+        self._homes[_key(parent, name)] = self._homes[_key(home, name)] = home
+        self._loops[_key(home, name)] = holder, f"{parent['name']}.{name}", home
+
+    def _narrow_loops(self, shares: Mapping[Ceiling, Shares]) -> None:
+        for key, (_, _, home) in self._loops.items():
+            widths = {
+                ceiling: found.loops[key].width
+                for ceiling in self._runners[id(home)]
+                if (found := shares.get(ceiling)) and key in found.loops
+            }
+            width = min(self._widest(home, widths), positive(home.get("parallelism")) or math.inf)
+            if width != math.inf:
+                _set_limit(home, int(width))
+        for holder, label, home in self._loops.values():
+            items = "1 item" if home.get("parallelism") == 1 else f"{home.get('parallelism')} items"
+            text = f"counts as 1, and runs {items} at a time"
+            holder.note(label, Topic.FAN_OUT, f"{text} in template {home['name']}")
+
+    def _hand_down(self, manifest: Manifest, budget: int) -> None:
+        """Keep all else to the old `spec.parallelism`, now that it will be higher."""
+        for template in manifest.templates:
+            if template.get("parallelism") or not self._is_ours(manifest, template):
+                continue
+            widest = max(budget, self._widest(template) if self._runners[id(template)] else 0)
+            try:
+                limit = max(widest, self._loops_at_once(manifest, template) + 1)
+                demand = account(children(template)).demand
+            except ValueError:  # no workflow that could be counted runs it
+                continue
+            if limit < (math.inf if demand is None else demand):
+                _set_limit(template, int(limit))
+                text = f"runs {limit} steps or items at a time, as spec.parallelism had it"
+                manifest.note(template["name"], Topic.FAN_OUT, text)
+
+    def _widest(self, template: Data, widths: Mapping[Ceiling, int] | None = None) -> float:
+        """The lowest limit that takes nothing from any workflow that runs a template.
+
+        `widths` are what some of those workflows have settled on.
+        """
+        own = positive(template.get("parallelism")) if widths is not None else None
+        limits = [
+            (widths or {}).get(each) or own or each.usual or math.inf
+            for each in self._runners[id(template)]
+            # A library with no limit of its own leaves that to its callers.
+            if each.usual or not any(t is template for t in _library_templates(each.manifest))
+        ]
+        return max(limits, default=math.inf)
+
+    def _loops_at_once(self, holder: Manifest, template: Data) -> int:
+        """How many of a template's wrappers can run together."""
+        wrapped = {
+            call["name"]
+            for call in calls(template)
+            if (found := self._catalog.resolve(holder, call))
+            and record(found[1]).get("role") == ROLE
+        }
+        nodes = [
+            replace(node, body=int(node.name in wrapped and not is_fan_out(node)))
+            for node in children(template).nodes
+        ]
+        return most_pods([Graph(nodes)]) or 0
 
     def _is_ours(self, holder: Manifest, template: Data) -> bool:
-        if holder is not self.manifest or not is_composite(template) or refuses(template):
+        if holder.refuses or not is_composite(template) or refuses(template):
             return False
-        if section(self.catalog.root(holder), "templateDefaults").get("parallelism"):
+        if section(self._catalog.root(holder), "templateDefaults").get("parallelism"):
             return False
         return any(each is template for each in holder.templates)
 
-    def _still_starves(self, template: Data, starvation: Starvation, reason: str) -> None:
-        label = f"{template.get('name', 'inline')}.{starvation.fan_out}"
-        text = f"{reason}; this loop can still starve {', '.join(starvation.siblings)}"
-        self.manifest.note(label, Topic.LEFT_ALONE, text)
+
+def _key(template: Data, loop: str) -> LoopKey:
+    return str(id(template)), loop
 
 
-def _positive(limit: object) -> int | None:
-    return limit if isinstance(limit, int) and limit > 0 else None
+def _library_templates(manifest: Manifest) -> list[Data]:
+    return manifest.templates if manifest.is_library else []
+
+
+def _set_limit(template: Data, limit: int) -> None:
+    """Write a template's `parallelism`, with a record by which to take it back."""
+    if template.get("parallelism") == limit:
+        return
+    written = record(template)
+    if "parallelism" not in written and template.get("parallelism") is not None:
+        written["was"] = template["parallelism"]
+    set_record(template, **written | {"parallelism": limit})
+    put(template, "parallelism", limit, after="metadata")
+
+
+def _still_starves(
+    manifest: Manifest, template: Data, loop: str, siblings: tuple[str, ...], reason: str
+) -> None:
+    text = f"{reason}; this loop can still starve {', '.join(siblings) or 'the steps inside it'}"
+    manifest.note(f"{template.get('name', 'inline')}.{loop}", Topic.LEFT_ALONE, text)

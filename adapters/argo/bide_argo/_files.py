@@ -11,6 +11,7 @@ from bide.verdicts.policy import Policy
 from bide_argo._manifest import Data, HardenError, Manifest, section, workflows_in
 from bide_argo._rewrite import checked, rewrite
 from bide_argo._shape import SPEC, ShapeError, check_shape
+from bide_argo._summary import Tally
 from bide_argo._yaml import Source, YamlError, splice
 
 _MARKS = (
@@ -76,8 +77,17 @@ class File:
         return HardenError(f"{self.name}:{line}: {problem}" if line else f"{self.name}: {problem}")
 
 
-def harden_files(files: Sequence[File], policy: Policy, defaults: Data | None = None) -> None:
-    rewrite([manifest for file in files for manifest in file.manifests], policy, defaults)
+def harden_files(
+    files: Sequence[File],
+    policy: Policy,
+    defaults: Data | None = None,
+    *,
+    ceiling: int | None = None,
+    retries_only: bool = False,
+) -> list[Tally]:
+    """Harden the workflows of all the files together, and count the protected steps of each."""
+    manifests = [manifest for file in files for manifest in file.manifests]
+    return rewrite(manifests, policy, defaults, ceiling=ceiling, retries_only=retries_only)
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -1,13 +1,15 @@
 """Carry what a loop reads into the template that it moves to."""
 
+import copy
 import re
 from collections.abc import Callable
 from functools import cache
 
-from bide_argo._manifest import Data, LeftAlone, named, unique
+from bide_argo._manifest import Data, LeftAlone, named, section, unique
 from bide_argo._references import (
     TAG,
     Reference,
+    as_expression,
     edit_strings,
     in_tag,
     references,
@@ -44,7 +46,8 @@ class Forwarding:
 
     def move(self, call: Data) -> None:
         """Make the call read from the wrapper's inputs."""
-        for reference in references(call):
+        inline = {k: v for k, v in section(call, "inline").items() if k != "retryStrategy"}
+        for reference in references(call | {"inline": inline}):
             if _OF_THE_HOLDER.match(".".join(reference.path)):
                 raise LeftAlone(f"it reads {reference.text}, which a wrapper would change")
         for artifact in named(call, "arguments", "artifacts").values():
@@ -135,6 +138,41 @@ class Forwarding:
                 each.path[1:2]
             ):
                 raise LeftAlone(f"it reads {each.text}, and does not wait for that step")
+
+
+def move_back(call: Data, inputs: Data, arguments: Data) -> Data:
+    """A copy of a wrapper's call that reads what the wrapper is given: the reverse of `move`."""
+    tags = {name: each.get("value") for name, each in named(arguments, "parameters").items()}
+    artifacts = named(arguments, "artifacts")
+    declared = (named(inputs, "parameters").keys(), named(inputs, "artifacts").keys())
+    if declared != (tags.keys(), artifacts.keys()) or not all(
+        isinstance(tag, str) and TAG.fullmatch(tag) for tag in tags.values()
+    ):
+        raise LeftAlone("its inputs have been edited")
+    passed = {
+        ("inputs", "parameters", name): str(tag)
+        for name, tag in tags.items()
+        if sole_tag(tag) != f"inputs.parameters.{name}"
+    }
+
+    def operand(reference: Reference) -> str | None:
+        tag = passed.get(reference.path)
+        return tag and as_expression(tag[2:-2].strip())
+
+    def whole(found: re.Match[str]) -> str:
+        if found[1].strip().startswith("="):
+            return "{{" + replace_in_expression(found[1], operand) + "}}"
+        return passed.get(tuple(found[1].strip().split(".")), found[0])
+
+    call = copy.deepcopy(call)
+    edit_strings(call, lambda text, key: text if key == "from" else TAG.sub(whole, text))
+    for artifact in named(call, "arguments", "artifacts").values():
+        name = sole_tag(artifact.get("from")).removeprefix("inputs.artifacts.")
+        if name in artifacts:
+            if not artifacts[name].get("from"):
+                raise LeftAlone("its inputs have been edited")
+            artifact["from"] = artifacts[name]["from"]
+    return call
 
 
 def _names_one_value(reference: Reference) -> bool:

@@ -8,6 +8,7 @@ from bide_argo._catalog import Catalog
 from bide_argo._manifest import Data, Manifest, calls, is_composite, is_loop, section
 
 _TASK = re.compile(r"([a-zA-Z0-9][-a-zA-Z0-9]*)(?:\.[A-Z][a-zA-Z]+)?")
+_HOOKS = ("hooks", "onExit")
 
 
 def dependencies(task: Data) -> list[str]:
@@ -70,9 +71,10 @@ class PodGraphs:
     that runs no pod, because Argo starts nothing at all while the workflow is at its limit.
     """
 
-    def __init__(self, catalog: Catalog, assumed_limit: int | None = None) -> None:
+    def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._assumed_limit = assumed_limit
+        self.is_exact = True
+        """False once a graph may run more pods than it shows."""
         self._bodies: dict[int, Graph | int] = {}
         self.sources: dict[str, tuple[Manifest, Data]] = {}
         """The template behind each graph's name."""
@@ -91,6 +93,9 @@ class PodGraphs:
             name, items = call["name"], count_items(call)
             found = self._catalog.resolve(manifest, call)
             body = self.of(*found) if found else 1
+            recurs = found and is_composite(found[1]) and not isinstance(body, Graph)
+            if not found or recurs or found[1].get("daemon") or any(map(call.get, _HOOKS)):
+                self.is_exact = False
             nodes.append(
                 Node(name=name, after=after[name], items=items, body=body, charge=Charge.PER_POD)
             )
@@ -100,4 +105,4 @@ class PodGraphs:
                 nodes.append(Node(name=f"{name} (hook)", after=after[name], charge=Charge.PER_POD))
         key = str(id(template))
         self.sources[key] = manifest, template
-        return Graph(nodes, key, max(template.get("parallelism") or 0, 0) or self._assumed_limit)
+        return Graph(nodes, key, max(template.get("parallelism") or 0, 0) or None)

@@ -23,15 +23,21 @@ def harden(
     *,
     workflow_defaults: Mapping[str, Any] | None = None,
     on_note: Callable[[Note], object] | None = None,
+    ceiling: int | None = None,
+    retries_only: bool = False,
 ) -> W:
     """A copy of the workflow that survives platform faults, shares parallelism and waits for quota.
 
     `workflow` is a Hera `Workflow`, `WorkflowTemplate`, `ClusterWorkflowTemplate` or
     `CronWorkflow`, or the manifest of one as a dict, and the result is of the same class.
     `workflow_defaults` is the controller's setting of that name, if it has retries or parallelism.
+    The options of `policy` go over those that the workflow already carries.
 
-    Each `Note` says what can now run twice, or what was left alone and why. Notes go to
-    `on_note`, or else to the logger `bide_argo` as warnings.
+    `ceiling` is the most pods that may run at once: by default, twice the workflow's own limit.
+    With `retries_only`, loops and limits stay as they were written.
+
+    Each `Note` says what can now run twice, or what was left alone and why, and the last is a
+    summary. Notes go to `on_note`, or else to the logger `bide_argo` as warnings.
     """
     if policy is not None and not isinstance(policy, Policy):
         raise HardenError(f"the policy must be a bide.Policy, not {type(policy).__name__}")
@@ -44,7 +50,7 @@ def harden(
         if not (manifests := [checked(each) for each in workflows_in(data)]):
             kind = f"{data.get('apiVersion')} {data.get('kind')}"
             raise HardenError(f"{kind} is not one of Argo's kinds of workflow")
-        rewrite(manifests, policy or Policy(), defaults)
+        rewrite(manifests, policy or Policy(), defaults, ceiling=ceiling, retries_only=retries_only)
         for note in (note for manifest in manifests for note in manifest.notes):
             if on_note:
                 on_note(note)

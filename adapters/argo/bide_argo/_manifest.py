@@ -43,6 +43,7 @@ class Topic(StrEnum):
     QUOTA = "quota"
     LEFT_ALONE = "left alone"
     UNRESOLVED = "unresolved"
+    SUMMARY = "summary"
 
 
 @dataclass(frozen=True)

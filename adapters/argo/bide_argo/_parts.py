@@ -9,8 +9,7 @@ from hera.workflows import DAG, Artifact, Parameter, Resource, RetryStrategy, Ta
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy
 from bide_argo._manifest import Data, HardenError, LeftAlone, annotate
 from bide_argo._resources import can_wait_for_quota, trace_job, waits_for_a_job
-from bide_argo._strategy import opts_out, original, widen
-from bide_argo._wrapper import NO_RETRIES
+from bide_argo._strategy import NO_RETRIES, opts_out, original, widen
 
 
 def retry_strategy(
@@ -59,10 +58,11 @@ def fan_out(template: Callable[..., Any], *, name: str, item: str, limit: int) -
     Make it under a workflow, and call it like any other template. It takes a JSON list `items`,
     of which each goes to the input `item`, and it takes the other inputs of `template` as they
     are. At most `limit` items run at once. Each output parameter comes back as a JSON list.
+    Like any DAG, it inherits a `retry_strategy` that the workflow has.
     """
     if limit < 1:
         raise HardenError(f"limit must be at least 1, not {limit}")
-    with DAG(name=name, parallelism=limit, retry_strategy=RetryStrategy(limit="0")) as dag:
+    with DAG(name=name, parallelism=limit) as dag:
         task: Task = template(name="item")
     callee = task.template._build_template()  # type: ignore[union-attr]
     inputs, outputs = callee.inputs or models.Inputs(), callee.outputs or models.Outputs()

@@ -2,11 +2,12 @@
 
 from bide.verdicts.duration import format_duration
 from bide_argo._catalog import Catalog
-from bide_argo._manifest import Data, LeftAlone, Manifest, Topic, put, refuses, section
+from bide_argo._manifest import Data, LeftAlone, Manifest, Topic, put, record, refuses, section
 from bide_argo._policy import policy_of
 from bide_argo._protection import hardened_strategy, pod_templates
 from bide_argo._resources import trace_job, untrace_job, waits_for_a_job
-from bide_argo._strategy import Original, has_users_clause, original
+from bide_argo._strategy import NO_RETRIES, Original, has_users_clause, original
+from bide_argo._wrapper import gives_retries
 
 
 def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
@@ -25,6 +26,9 @@ def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
                 overrides |= was.own is None and "retryStrategy" in template
         except LeftAlone as reason:
             manifest.note(label, Topic.LEFT_ALONE, str(reason))
+    for template in manifest.templates:
+        if "role" in record(template):
+            _clear_wrapper(manifest, catalog, template)
     if overrides and manifest.is_library:
         manifest.note(
             "",
@@ -32,6 +36,19 @@ def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
             "its templates now have retry strategies of their own, which win over the "
             "spec.retryStrategy of any caller that is not among the inputs",
         )
+
+
+def _clear_wrapper(manifest: Manifest, catalog: Catalog, wrapper: Data) -> None:
+    """Take the Retry node from above a wrapper that the user has edited, or else warn of it."""
+    inherits = any(gives_retries(use.root) for use in catalog.uses(wrapper))
+    if wrapper.get("retryStrategy") == NO_RETRIES and not inherits:
+        del wrapper["retryStrategy"]
+    elif inherits or wrapper.get("retryStrategy") is not None:
+        text = (
+            "this wrapper of bide's has been edited, so it stays, and `argo retry` can hang on "
+            "its retryStrategy; put that on the templates that run pods"
+        )
+        manifest.note(wrapper["name"], Topic.LEFT_ALONE, text)
 
 
 def _mind_job(manifest: Manifest, label: str, template: Data) -> None:

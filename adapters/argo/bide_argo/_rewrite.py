@@ -1,24 +1,21 @@
 """The one rewrite behind `bide harden` and `bide_argo.harden`.
 
 It first takes back what an earlier hardening wrote and then works from what is left. That is
-why hardening twice changes nothing, and why a new policy replaces the old one.
+why hardening twice changes nothing, and why a file from an older release is repaired.
 """
 
 from collections.abc import Sequence
 
 from bide.verdicts.policy import Policy
 from bide_argo._catalog import Catalog
-from bide_argo._fanouts import harden_fan_outs, restore_limits
-from bide_argo._manifest import (
-    Data,
-    Manifest,
-    Topic,
-    record,
-)
-from bide_argo._nesting import unnest
+from bide_argo._ceiling import remembered_ceiling
+from bide_argo._fanouts import harden_fan_outs
+from bide_argo._manifest import Data, HardenError, Manifest, Topic, record
 from bide_argo._policy import store_policy
 from bide_argo._retries import harden_retries
 from bide_argo._shape import WORKFLOW, check_shape
+from bide_argo._summary import Tally, summarise
+from bide_argo._undo import undo
 
 
 def checked(data: Data, origin: str = "") -> Manifest:
@@ -30,43 +27,51 @@ def checked(data: Data, origin: str = "") -> Manifest:
     return manifest
 
 
-def rewrite(manifests: Sequence[Manifest], policy: Policy, defaults: Data | None = None) -> None:
-    """Harden workflows in place, and leave notes on each.
+def rewrite(
+    manifests: Sequence[Manifest],
+    policy: Policy,
+    defaults: Data | None = None,
+    *,
+    ceiling: int | None = None,
+    retries_only: bool = False,
+) -> list[Tally]:
+    """Harden workflows in place, leave notes on each, and count its protected steps.
 
     `defaults` is the spec in the controller's `workflowDefaults`.
     """
-    orders = [[template["name"] for template in each.templates] for each in manifests]
-    for manifest in manifests:
-        unnest(manifest)
-        restore_limits(manifest)
-    catalog = Catalog(manifests, defaults or {})
-    for manifest in _callees_first(catalog):
+    _check_options(ceiling, retries_only)
+    orders = [_settled_order(each) for each in manifests]
+    ceilings = {each: ceiling or remembered_ceiling(each) for each in manifests}
+    undo(manifests)
+    if not retries_only:
+        harden_fan_outs(Catalog(manifests, defaults or {}), ceilings)
+    catalog = Catalog(manifests, defaults or {})  # loops have moved
+    for manifest, order in zip(manifests, orders, strict=True):
         if manifest.refuses:
             manifest.note("", Topic.LEFT_ALONE, "it refuses hardening")
         else:
-            harden_fan_outs(manifest, catalog)
             store_policy(manifest, policy)
-    catalog = Catalog(manifests, defaults or {})  # loops have moved
-    for manifest, order in zip(manifests, orders, strict=True):
         harden_retries(manifest, catalog)
         _keep_order(manifest.templates, order)
+    return [summarise(manifest, catalog) for manifest in manifests]
 
 
-def _callees_first(catalog: Catalog) -> list[Manifest]:
-    """A caller's ceiling depends on the limits in the templates that it calls."""
-    seen: set[Manifest] = set()
-    order: list[Manifest] = []
+def _check_options(ceiling: object, retries_only: bool) -> None:
+    if ceiling is None:
+        return
+    if isinstance(ceiling, bool) or not isinstance(ceiling, int) or not 0 < ceiling < 2**31:
+        raise HardenError(f"the ceiling must be a whole number of pods from 1, not {ceiling!r}")
+    if retries_only:
+        raise HardenError("retries alone change no limit, so they cannot go with a ceiling")
 
-    def visit(manifest: Manifest) -> None:
-        if manifest not in seen:
-            seen.add(manifest)
-            for needed in catalog.needs[manifest]:
-                visit(needed)
-            order.append(manifest)
 
-    for manifest in catalog.manifests:
-        visit(manifest)
-    return order
+def _settled_order(manifest: Manifest) -> list[str]:
+    """The templates that keep their places: all but the first release's wrappers."""
+    return [
+        each["name"]
+        for each in manifest.templates
+        if "role" not in record(each) or "retryStrategy" not in each
+    ]
 
 
 def _keep_order(templates: list[Data], order: list[str]) -> None:

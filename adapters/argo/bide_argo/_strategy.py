@@ -20,6 +20,8 @@ from bide_argo._expression import QUOTA_REFUSED, platform_fault
 from bide_argo._manifest import Data, LeftAlone, fresh
 from bide_argo._references import as_expression, sole_tag
 
+NO_RETRIES = {"limit": "0"}
+
 # Argo waits before it looks at the expression, so even a final failure waits once: start small.
 _PLATFORM_BACKOFF = {"duration": "2s", "factor": 2, "cap": "1m"}
 # One backoff serves both kinds of retry. The user's had none, so keep within Argo's own poll.

@@ -4,6 +4,9 @@
             template: wrapper      ->            parallelism
             arguments: what it reads             outputs: the aggregates that others read
 
+A wrapper never has a `retryStrategy`, its own or inherited, not even one with a limit of 0. That
+puts a Retry node above it, and `argo retry` then leaves the tasks that depend on it Omitted.
+
 Every check comes before the first change, so a loop is either moved or untouched.
 """
 
@@ -30,8 +33,6 @@ from bide_argo._manifest import (
 from bide_argo._references import Reference, as_expression, references, rename, sole_tag
 
 ROLE = "fan-out"
-# Without it the wrapper would inherit the workflow's retries, and multiply the user's.
-NO_RETRIES = {"limit": "0"}
 
 _HARMLESS = ("id", "startedAt", "finishedAt", "status")
 _NOT_FOR_A_WRAPPER = (
@@ -39,6 +40,23 @@ _NOT_FOR_A_WRAPPER = (
     *("parallelism", "failFast", "daemon", "steps", "dag"),
 )
 _RUNS_AFTER_FAILURE = re.compile(r"\.(Failed|Errored|Omitted)\b|!|\|\|")
+
+
+def gives_retries(root: Data) -> bool:
+    """Whether a running workflow gives a strategy to every template that has none."""
+    holders = (root, section(root, "templateDefaults"))
+    return any(each.get("retryStrategy") is not None for each in holders)
+
+
+def has_items(call: Data) -> str | None:
+    """A `when` that is true if a loop has items, or None if that cannot be said."""
+    sequence = section(call, "withSequence")
+    tag = sole_tag(sequence.get("count") if sequence else call.get("withParam"))
+    if not tag or tag.endswith(".parameters") or (tag.startswith("=") and not sequence):
+        return None
+    if sequence:
+        return f"{{{{=asInt({as_expression(tag)}) != 0}}}}"
+    return f"{{{{=toJson(fromJSON({as_expression(tag)})) not in ['[]', 'null']}}}}"
 
 
 class Loop:
@@ -57,8 +75,8 @@ class Loop:
         found = self.catalog.resolve(self.manifest, call)
         return found[1] if found else None
 
-    def move_out(self) -> None:
-        """Replace the loop with a call to a new template."""
+    def move_out(self) -> Data:
+        """Replace the loop with a call to a new template, and return that."""
         self._check_surroundings()
         self._check_arguments()
         name = self.manifest.free_name(f"{self.parent['name']}-{self.name}-fan-out")
@@ -91,7 +109,6 @@ class Loop:
         forwarding.move(inner)
         wrapper: Data = {"name": name}
         set_record(wrapper, role=ROLE)
-        wrapper["retryStrategy"] = dict(NO_RETRIES)
         if inputs := forwarding.inputs():
             wrapper["inputs"], outer["arguments"] = inputs, forwarding.arguments()
         wrapper |= {"steps": [[inner]]} if self.scope == "steps" else {"dag": {"tasks": [inner]}}
@@ -102,6 +119,7 @@ class Loop:
         self.call.update(outer)
         rename(self.readers, renamed)
         self.manifest.templates.append(wrapper)  # last, so that no template changes its index
+        return wrapper
 
     def _check_surroundings(self) -> None:
         if self.parent.get("failFast"):
@@ -125,6 +143,11 @@ class Loop:
                 raise LeftAlone("others may read a global output that it names at run time")
         uses = self.catalog.uses(self.parent)
         for root in (self.catalog.root(self.manifest), *(use.root for use in uses)):
+            if gives_retries(root):
+                raise LeftAlone(
+                    "a wrapper would inherit the workflow's retryStrategy, on which `argo retry` "
+                    "hangs; put that strategy on the templates that run pods"
+                )
             for key in filter(section(root, "templateDefaults").get, _NOT_FOR_A_WRAPPER):
                 raise LeftAlone(f"a wrapper would inherit {key} from templateDefaults")
             if any(map(self._is_about_it, references(root.get("volumes")))):
@@ -255,15 +278,11 @@ class Loop:
             return ""
         if self.call.get("when") and not self.per_item_when:
             raise LeftAlone("others tell whether it was skipped, by its `when` or an empty list")
-        sequence = section(self.call, "withSequence")
-        if sequence.get("end") is not None:
+        if section(self.call, "withSequence").get("end") is not None:
             return ""
-        tag = sole_tag(sequence.get("count") if sequence else self.call.get("withParam"))
-        if not tag or tag.endswith(".parameters") or (tag.startswith("=") and not sequence):
+        if not (guard := has_items(self.call)):
             raise LeftAlone("others tell whether it was skipped, and its list may be empty")
-        if sequence:
-            return f"{{{{=asInt({as_expression(tag)}) != 0}}}}"
-        return f"{{{{=toJson(fromJSON({as_expression(tag)})) not in ['[]', 'null']}}}}"
+        return guard
 
     def _reads_steps(self) -> bool:
         """Whether the call needs values that may not exist when its `when` is false."""

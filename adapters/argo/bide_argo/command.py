@@ -10,7 +10,8 @@ from pathlib import Path
 from bide.commands.options import add_policy_options, policy_from
 from bide.commands.text import plain
 from bide_argo._files import File, harden_files, replace_file
-from bide_argo._manifest import HardenError
+from bide_argo._manifest import HardenError, Topic
+from bide_argo._summary import in_all
 
 _STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -42,6 +43,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="the controller's ConfigMap, if its workflowDefaults set retries or parallelism",
     )
+    parser.add_argument(
+        "--ceiling",
+        metavar="N",
+        type=int,
+        help="the most pods that a workflow may run at once; default: up to twice its own limit",
+    )
+    parser.add_argument(
+        "--retries-only", action="store_true", help="leave loops and parallelism as written"
+    )
     add_policy_options(parser)
 
 
@@ -56,7 +66,13 @@ def run(args: argparse.Namespace) -> int:
         defaults = File(str(args.workflow_defaults), _read(args.workflow_defaults))
     errors: list[str] = []
     files = list(_load(args.paths, errors))
-    harden_files(files, policy, defaults.workflow_defaults() if defaults else None)
+    tallies = harden_files(
+        files,
+        policy,
+        defaults.workflow_defaults() if defaults else None,
+        ceiling=args.ceiling,
+        retries_only=args.retries_only,
+    )
     results = []
     for file in files:
         try:
@@ -67,6 +83,8 @@ def run(args: argparse.Namespace) -> int:
 
     if not args.quiet:
         _print_notes([file for file, _ in results])
+        if len(tallies) > 1:
+            _say(f"{Topic.SUMMARY}: {in_all(tallies)}")
     if not errors and not any(file.manifests for file in files):
         _say("no Argo workflows were found")
     if args.diff:
