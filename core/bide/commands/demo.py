@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from bide.demo.jobs import SPEED
 from bide.demo.play import play
 from bide.demo.scenes import Scene, scenes
+from bide.errors import first_cause
 from bide.sandbox import Sandbox
 from bide.sandbox.programs import require_extra
 
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 _INTRODUCTION = f"""\
 Real: etcd, the API server, the scheduler, quotas, and bide's Watcher, Runner and Reaper.
 Simulated: the nodes, the registry, and the workflow engine, whose tasks have no retries.
-Back-offs and waits run {SPEED} times faster than in life. The demo takes about a minute.
+"Argo" and "Flyte" are stand-ins that give up only where the real ones do by default.
+Both ride out failed deletes and an outage by themselves, so there bide only has to keep up.
+Back-offs and waits run up to {SPEED} times faster than in life. The demo takes about a minute.
 """
 
 
@@ -59,4 +62,5 @@ async def _show(console: "Console", sandbox: Sandbox, chosen: list[Scene]) -> No
                 ):
                     told.add(key)
                     print(f"{scene.name}: {job.verdict.action}: {job.verdict.message}", flush=True)
-    playing.result()
+    if error := playing.exception():
+        raise first_cause(error)

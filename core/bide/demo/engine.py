@@ -1,116 +1,127 @@
-"""A stand-in for a workflow engine, and its adapter.
+"""A stand-in for a workflow engine, which has the habits of Argo or of Flyte.
 
-It has the habits of the real ones. It asks a full quota again about every 10 s. It gives up on a
-pull after 3 minutes. It creates a pod again if it vanishes before it has run. Anything else that
-goes wrong fails the task, which has no retries. It deletes a finished pod with one try.
+It gives up only where the real one does with its default settings, and nowhere sooner. So it asks
+a full quota again, and repeats each create and delete for as long as its error can clear.
 """
 
 import asyncio
-import contextlib
-import random
-import time
+import itertools
+import math
 from dataclasses import dataclass
 
 import msgspec
 
-from bide.demo.jobs import JOB_LABEL, SPEED, Job
+from bide.demo.jobs import SPEED, Job
 from bide.kube import ApiError, Client, core_path
-from bide.plugins import diagnose, hookimpl
-from bide.verdicts.decision import History, decide
-from bide.verdicts.diagnosis import Action, Observation
-from bide.verdicts.mark import Mark
-from bide.verdicts.objects import Pod, epoch
-from bide.verdicts.policy import Policy
-from bide.verdicts.steering import Replacement, Step, Task, show_message, stop_by_deadline
+from bide.sandbox._calls import Calls
+from bide.verdicts.objects import Pod
 
-_ENGINE = "demo"
-_QUOTA_POLL = 10 / SPEED
-_PULL_PATIENCE = 180 / SPEED
-_LOOK_EVERY = 0.4
+_ROUND = 0.5
 
 
-class Adapter:
-    @hookimpl
-    def bide_recognise(self, pod: Pod) -> Task | None:
-        name = pod.metadata.labels.get(JOB_LABEL)
-        return Task(_ENGINE, name, main=("main",)) if name else None
+@dataclass(frozen=True)
+class Habits:
+    """Where the engines differ, for a task that has no retries of its own."""
 
-    @hookimpl
-    def bide_end(self, pod: Pod, mark: Mark) -> Step | None:
-        if pod.finished:
-            return show_message(pod, mark.verdict.message)
-        return None if pod.spec.active_deadline_seconds else stop_by_deadline()
-
-    @hookimpl
-    def bide_replace(self, pod: Pod) -> Replacement:
-        return Replacement(_born(pod) + _PULL_PATIENCE * 0.6, grace_seconds=0)
+    # How long a pod may fail to pull, in seconds of the engine's time.
+    pull_patience: float
+    # How many deleted pods a task survives.
+    losses: int
+    # Whether a deleted pod counts as lost though it never ran.
+    counts_unstarted: bool
 
 
-@dataclass
+ARGO = Habits(math.inf, losses=0, counts_unstarted=False)
+FLYTE = Habits(180 / SPEED, losses=3, counts_unstarted=True)
+
+
+class _Pods(msgspec.Struct):
+    items: list[Pod]
+
+
 class Engine:
-    """With a `policy` it is hardened: it asks bide whose fault a failed pod was."""
+    """Runs the tasks of one namespace, whose pods it reads once a round.
 
-    client: Client
-    namespace: str
-    owner: dict[str, str]
-    policy: Policy | None = None
+    `time` counts the rounds, as seconds. It is never ahead of the wall's clock, and falls behind
+    as the machine slows, so that what happens first in a scene does not depend on the machine.
+    """
+
+    def __init__(self, client: Client, namespace: str, owner: object, habits: Habits) -> None:
+        self.time = 0.0
+        self._calls = Calls(client, width=32)
+        self._namespace, self._owner, self._habits = namespace, owner, habits
+        self._next_round = asyncio.Future[dict[str, Pod]]()
+        # As in one pass of a real engine, tasks ask for their pods in order.
+        self._creating = asyncio.Lock()
+        # By the UID of each pod that waits on its node: the `time` at which it will be given up.
+        self._gives_up: dict[str, float] = {}
+
+    async def make_rounds(self) -> None:
+        while True:
+            await asyncio.sleep(_ROUND)
+            this, self._next_round = self._next_round, asyncio.Future()
+            reply = await self._calls.make(lambda c: c.get(core_path("pods", self._namespace)))
+            pods = msgspec.json.decode(reply or b"", type=_Pods).items
+            self.time += _ROUND
+            this.set_result({pod.metadata.name: pod for pod in pods})
+
+    async def look(self) -> dict[str, Pod]:
+        """The pods by name, as read after this call."""
+        return await asyncio.shield(self._next_round)
+
+    def patience_left(self, pod: Pod) -> float:
+        """The seconds until it gives up on this pod's pull."""
+        fresh = self.time + self._habits.pull_patience
+        return self._gives_up.get(pod.metadata.uid, fresh) - self.time
 
     async def run(self, job: Job) -> None:
-        path, resubmits = core_path("pods", self.namespace, job.name), 0
-        await asyncio.sleep(job.comes_after)
-        while await self._create(job):
-            if not (pod := await self._follow(job, path)):
-                continue
-            if self.policy and pod.status.phase != "Succeeded":
-                history = History(spent={"resubmits": resubmits})
-                job.verdict = decide(diagnose(Observation(pod)), self.policy, history, time.time())
-                if job.verdict.action is Action.RESUBMIT:
-                    resubmits += 1
-                    job.move_to("waiting")
-                    continue
-            with contextlib.suppress(ApiError):
-                await self.client.delete(path)
-            job.move_to("succeeded" if pod.status.phase == "Succeeded" else "failed")
-            return
-        job.move_to("failed")
+        losses = 0
+        for number in itertools.count():
+            job.pod = f"{job.name}-{number}"
+            job.move_to("waiting")
+            await self._create(job)
+            if pod := await self._follow(job):
+                job.move_to("succeeded" if pod.status.phase == "Succeeded" else "failed")
+                await self._delete(job)
+                return
+            job.note = "pod deleted"
+            losses += job.state == "running" or self._habits.counts_unstarted
+            if losses > self._habits.losses:
+                job.move_to("failed")
+                return
 
-    async def _create(self, job: Job) -> bool:
-        manifest = job.manifest()
-        manifest["metadata"]["ownerReferences"] = [self.owner]
+    async def _create(self, job: Job) -> None:
+        manifest, path = job.manifest(), core_path("pods", self._namespace)
+        manifest["metadata"] |= {"name": job.pod, "ownerReferences": [self._owner]}
         while True:
             try:
-                await self.client.create(core_path("pods", self.namespace), manifest)
+                async with self._creating:
+                    await self._calls.make(lambda c: c.create(path, manifest))
+                return
             except ApiError as error:
-                if "exceeded quota" not in str(error) and error.code != 409:
-                    job.note = "the create got no reply" if error.code == 0 else str(error)
-                    return False
-                job.note = "exceeded quota"
-                await asyncio.sleep(_QUOTA_POLL * random.uniform(0.5, 1.5))
-            else:
-                return True
+                if error.status.reason == "AlreadyExists":  # an earlier try's reply was lost
+                    return
+                if "quota" not in str(error):
+                    raise
+            job.note = "exceeded quota"
+            await self.look()
 
-    async def _follow(self, job: Job, path: str) -> Pod | None:
-        """The pod once the engine is done with it. None if it vanished before it ran."""
-        last = None
-        while True:
-            await asyncio.sleep(_LOOK_EVERY)
-            try:
-                last = pod = msgspec.json.decode(await self.client.get(path), type=Pod)
-            except ApiError as error:
-                if error.code != 404:
-                    continue
-                job.note = "pod deleted"
-                return last if job.state == "running" else None
+    async def _delete(self, job: Job) -> None:
+        path = core_path("pods", self._namespace, job.pod)
+        await self._calls.make(lambda c: c.delete(path), tolerate=(404,))
+
+    async def _follow(self, job: Job) -> Pod | None:
+        """The task's pod once the engine is done with it. None if somebody else deleted it."""
+        while pod := (await self.look()).get(job.pod):
+            if pod.metadata.deletion_timestamp and pod.status.phase != "Succeeded":
+                break
             job.note = next((waiting.reason for _, waiting in pod.waiting()), pod.status.reason)
-            if pod.metadata.deletion_timestamp:
-                job.note = "pod deleted"
             if pod.finished:
                 return pod
             if pod.status.phase == "Running":
                 job.move_to("running")
-            elif job.note == "ImagePullBackOff" and time.time() > _born(pod) + _PULL_PATIENCE:
-                return pod
-
-
-def _born(pod: Pod) -> float:
-    return epoch(pod.metadata.creation_timestamp) or 0.0
+            elif pod.statuses:
+                self._gives_up.setdefault(pod.metadata.uid, self.time + self._habits.pull_patience)
+                if job.note == "ImagePullBackOff" and self.patience_left(pod) <= 0:
+                    return pod
+        return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from bide.verdicts.decision import Verdict
 
-# The kubelet's back-off, the engine's patience and bide's waits all run this much faster.
+# The kubelet's back-off, the engine's patience and bide's `fail_grace` run this much faster.
 SPEED = 10
 JOB_LABEL = "demo.bide/job"
 
@@ -14,12 +14,17 @@ JOB_LABEL = "demo.bide/job"
 @dataclass
 class Job:
     name: str
-    image: str = "registry.example.com/demo/app:1"
+    image: str
     seconds: float = 1.0
     cpu: str = "100m"
-    comes_after: float = 0.0  # seconds after the others
+    # It is submitted once one of the others has started.
+    late: bool = False
+    # Its pod runs until it is evicted, so that the eviction cannot come too late.
+    doomed: bool = False
 
     state: str = "waiting"  # then running, and succeeded or failed
+    # The name of its present pod, if the engine makes them.
+    pod: str = ""
     # What bide says of it. Without bide there is only what the engine says, in `note`.
     verdict: Verdict | None = None
     note: str = ""
@@ -39,11 +44,12 @@ class Job:
             "image": self.image,
             "resources": {"requests": {"cpu": self.cpu}},
         }
+        run_time = "forever" if self.doomed else f"{self.seconds}s"
         return {
             "metadata": {
                 "name": self.name,
                 "labels": {JOB_LABEL: self.name},
-                "annotations": {"sandbox.bide/run-time": f"{self.seconds}s"},
+                "annotations": {"sandbox.bide/run-time": run_time},
             },
             "spec": {"restartPolicy": "Never", "containers": [container]},
         }

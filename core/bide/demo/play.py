@@ -1,13 +1,9 @@
 """Plays the scenes, with the real Watcher, Runner and Reaper."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Coroutine
-from functools import partial
-from typing import Any
 
-from bide.demo.engine import Adapter
+from bide.demo.adapter import Adapter
 from bide.demo.jobs import SPEED
 from bide.demo.scenes import Scene, Stagehand
 from bide.kube import Client
@@ -16,55 +12,45 @@ from bide.runner import Runner
 from bide.runtime.server import Server
 from bide.runtime.watcher import Watcher
 from bide.sandbox import Sandbox
-from bide.verdicts.policy import OPTIONS, Policy, SitePolicy
+from bide.verdicts.policy import Policy, SitePolicy
 
-_CLEAN_UP = 20.0
+# No scene lets another wait run out. If those were shortened too, a busy machine would.
+_SITE = SitePolicy(Policy(fail_grace=Policy().fail_grace / SPEED))
 
 
 async def play(sandbox: Sandbox, scenes: list[Scene]) -> None:
-    waits = {name: option.default for name, option in OPTIONS.items()}
-    policy = Policy.from_mapping({k: v / SPEED for k, v in waits.items() if not isinstance(v, int)})
     async with Client.connect(sandbox.kubeconfig) as client, asyncio.TaskGroup() as tasks:
         await asyncio.gather(
             *(lane.prepare(client, s.cpu_quota) for s in scenes for lane in s.lanes)
         )
-        served = tuple(scene.with_bide.namespace for scene in scenes if scene.by_runner)
-        server = Server(client, load_plugins(Adapter()), served, SitePolicy(policy))
+        helped = {scene.with_bide.namespace: scene.with_bide for scene in scenes}
+        adapter = Adapter(lambda pod: helped[pod.metadata.namespace].engine.patience_left(pod))
+        served = tuple(name for name, lane in helped.items() if lane.way.by_runner)
+        server = Server(client, load_plugins(adapter), served, _SITE)
         runner = Runner.of(server)
-        guarded = [scene.with_bide for scene in scenes if not scene.by_runner]
         parts: list[Runner | Watcher] = [runner]
-        parts += [Watcher(server, lane.namespace, lane.hear) for lane in guarded]
+        parts += [Watcher(server, n, lane.hear) for n, lane in helped.items() if n not in served]
         loops = [tasks.create_task(part.run()) for part in parts]
         await asyncio.gather(*(part.ready.wait() for part in parts))
-
-        def start(scene: Scene, group: asyncio.TaskGroup) -> None:
-            bare, helped = scene.lanes
-            bare.began = helped.began = time.time()
-            for job, twin in zip(bare.jobs, helped.jobs, strict=True):
-                group.create_task(bare.by_engine(job, client, None))
-                work: Coroutine[Any, Any, None] = (
-                    helped.by_runner(twin, runner)
-                    if scene.by_runner
-                    else helped.by_engine(twin, client, policy)
-                )
-                group.create_task(work)
-
         for alone in (False, True):
             async with asyncio.TaskGroup() as group:
                 for scene in (scene for scene in scenes if scene.alone == alone):
-                    hand = Stagehand(sandbox, client, scene, partial(start, scene, group))
-                    group.create_task(scene.fault(hand))
-        await _count_leftovers(client, scenes)
+                    group.create_task(_play_scene(scene, sandbox, client, runner))
         for loop in loops:
             loop.cancel()
         await server.reaper.close()
 
 
-async def _count_leftovers(client: Client, scenes: list[Scene]) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_CLEAN_UP):
-            for scene in scenes:
-                while await scene.with_bide.count_pods(client):
-                    await asyncio.sleep(0.2)
-    for lane in (lane for scene in scenes for lane in scene.lanes):
-        lane.left_behind = await lane.count_pods(client)
+async def _play_scene(scene: Scene, sandbox: Sandbox, client: Client, runner: Runner) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        runs: list[asyncio.Task[None]] = []
+
+        def start() -> None:
+            runs.extend(tasks.create_task(lane.run(runner)) for lane in scene.lanes)
+
+        await scene.fault(Stagehand(sandbox, client, scene.lanes, start))
+        lanes = list(zip(scene.lanes, runs, strict=True))
+        await asyncio.wait([run for lane, run in lanes if not lane.way.hangs])
+        for lane, run in lanes:
+            lane.left_at = time.time()
+            run.cancel()

@@ -1,76 +1,111 @@
-"""The failures, and how each is brought about."""
+"""The failures, and how each is brought about.
+
+Each step of a fault waits for a fact, or for the engine's time, and never for the wall's clock
+alone. So a scene ends in the same way on a busy machine.
+"""
 
 import asyncio
 import socket
-import time
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field, replace
 from typing import Any
 
+from bide.demo.engine import ARGO, FLYTE
 from bide.demo.jobs import SPEED, Job
-from bide.demo.lanes import Lane
-from bide.kube import Client, core_path
+from bide.demo.lanes import Lane, Way, until
+from bide.kube import ApiError, Client, core_path
 from bide.sandbox import Sandbox
+from bide.sandbox._calls import Calls
+from bide.verdicts.policy import Policy
 
-_THROTTLED = "registry.example.com/demo/popular:1"
-_MISTYPED = "registry.example.com/demo/app:lastest"
 _WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+_DOWN = "down.example.com"
+_FAILED_PULL = ("ErrImagePull", "ImagePullBackOff")
+
+_ARGO, _FLYTE = Way("Argo", ARGO), Way("Flyte", FLYTE)
+_EITHER = Way("Either", FLYTE)  # for a scene in which their habits do not differ
+_HARDENED = Way("Argo, hardened", replace(ARGO, losses=Policy().resubmits))
+_RUNNER = Way("Runner", by_runner=True)
 
 
 @dataclass
 class Stagehand:
-    """What a scene's fault can use. `start` sets both lanes' tasks going."""
+    """What a scene's fault can use. `start` sets every lane's tasks going."""
 
     sandbox: Sandbox
     client: Client
-    scene: "Scene"
+    lanes: list[Lane]
     start: Callable[[], None]
 
 
 @dataclass
 class Scene:
+    """One fault, met in several `ways`. The last of them is the one with bide."""
+
     name: str
     title: str
-    jobs: Callable[[], list[Job]]
+    # Given a repository: each lane has its own, as a node keeps what another lane has pulled.
+    jobs: InitVar[Callable[[str], list[Job]]]
     fault: Callable[[Stagehand], Coroutine[Any, Any, None]]
-    # With bide, the Runner makes the pods. Otherwise the engine does, and the Watcher guards them.
-    by_runner: bool = False
+    ways: InitVar[list[Way]]
     cpu_quota: str | None = None
     # It would disturb the others, so it plays after them.
     alone: bool = False
-    without: Lane = field(init=False)
-    with_bide: Lane = field(init=False)
+    lanes: list[Lane] = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.without = Lane(f"{self.name}-without", self.jobs())
-        self.with_bide = Lane(f"{self.name}-with", self.jobs())
+    def __post_init__(self, jobs: Callable[[str], list[Job]], ways: list[Way]) -> None:
+        names = [f"{self.name}-{way.title.lower()}" for way in ways[:-1]] + [f"{self.name}-bide"]
+        self.lanes = [
+            Lane(name, way, jobs(f"registry.example.com/{name}"))
+            for name, way in zip(names, ways, strict=True)
+        ]
 
     @property
-    def lanes(self) -> tuple[Lane, Lane]:
-        return self.without, self.with_bide
+    def without(self) -> list[Lane]:
+        return self.lanes[:-1]
+
+    @property
+    def with_bide(self) -> Lane:
+        return self.lanes[-1]
 
 
 async def _throttle(hand: Stagehand) -> None:
-    await asyncio.to_thread(hand.sandbox.registry.throttle, _THROTTLED, 240 / SPEED)
+    """The 4 minutes run from when the last of a lane's tasks has met the 429."""
+    registry, editing = hand.sandbox.registry, asyncio.Lock()
+
+    async def meet(job: Job) -> None:
+        await until(lambda: job.note in _FAILED_PULL or job.ended_at)
+
+    async def lift(lane: Lane) -> None:
+        await asyncio.gather(*map(meet, lane.jobs))
+        end = lane.engine.time + 240 / SPEED
+        await until(lambda: lane.engine.time >= end or all(job.ended_at for job in lane.jobs))
+        async with editing:
+            await asyncio.to_thread(registry.clear, lane.jobs[0].image)
+
+    for lane in hand.lanes:
+        await asyncio.to_thread(registry.throttle, lane.jobs[0].image)
     hand.start()
+    await asyncio.gather(*map(lift, hand.lanes))
 
 
 async def _mistype(hand: Stagehand) -> None:
-    await asyncio.to_thread(hand.sandbox.registry.missing, _MISTYPED)
+    await asyncio.to_thread(hand.sandbox.registry.missing, "*:lastest")
     hand.start()
 
 
 async def _evict(hand: Stagehand) -> None:
+    calls = Calls(hand.client, width=4)
+
     async def drain(lane: Lane, job: Job) -> None:
-        while not job.started_at:
-            await asyncio.sleep(0.1)
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": job.name}}
-        await hand.client.create(
-            core_path("pods", lane.namespace, job.name) + "/eviction", eviction
-        )
+        await until(lambda: job.started_at)
+        job.doomed = False
+        path = core_path("pods", lane.namespace, job.pod) + "/eviction"
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": job.pod}}
+        await calls.make(lambda c: c.create(path, eviction), tolerate=(404,))
 
     hand.start()
-    await asyncio.gather(*(drain(lane, job) for lane in hand.scene.lanes for job in lane.jobs[:2]))
+    await asyncio.gather(*(drain(x, job) for x in hand.lanes for job in x.jobs if job.doomed))
 
 
 async def _just_start(hand: Stagehand) -> None:
@@ -79,25 +114,36 @@ async def _just_start(hand: Stagehand) -> None:
 
 async def _fail_deletes(hand: Stagehand) -> None:
     """A webhook that must approve each delete, and is down: the API server answers 500."""
+    calls, names = Calls(hand.client, width=1), [lane.namespace for lane in hand.lanes]
     with socket.socket() as closed_port:
         closed_port.bind(("127.0.0.1", 0))
-        names = [lane.namespace for lane in hand.scene.lanes]
         here = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": names}
-        pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        kinds = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods", "serviceaccounts"]}
         webhook = {
-            "name": "down.example.com",
+            "name": _DOWN,
             "clientConfig": {"url": f"https://127.0.0.1:{closed_port.getsockname()[1]}"},
-            "rules": [pods | {"operations": ["DELETE"]}],
+            "rules": [kinds | {"operations": ["DELETE"]}],
             "namespaceSelector": {"matchExpressions": [here]},
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
         }
-        await hand.client.create(_WEBHOOKS, {"metadata": {"name": "down"}, "webhooks": [webhook]})
+        body = {"metadata": {"name": "down"}, "webhooks": [webhook]}
+        await calls.make(lambda c: c.create(_WEBHOOKS, body), tolerate=(409,))
+        while not await _webhook_bites(hand.client, names[0]):
+            await asyncio.sleep(0.1)
         hand.start()
-        while not all(job.ended_at for lane in hand.scene.lanes for job in lane.jobs):
-            await asyncio.sleep(0.2)
-        await asyncio.sleep(3)
-        await hand.client.delete(f"{_WEBHOOKS}/down")
+        await until(lambda: all(lane.left_behind for lane in hand.lanes))
+        await asyncio.sleep(30 / SPEED)
+        await calls.make(lambda c: c.delete(f"{_WEBHOOKS}/down"), tolerate=(404,))
+
+
+async def _webhook_bites(client: Client, namespace: str) -> bool:
+    """The API server takes up a new webhook a while after it has stored it."""
+    try:
+        await client.delete(core_path("serviceaccounts", namespace, "default"), {"dryRun": ["All"]})
+    except ApiError as error:
+        return _DOWN in str(error)
+    return False
 
 
 async def _cut_api(hand: Stagehand) -> None:
@@ -107,29 +153,31 @@ async def _cut_api(hand: Stagehand) -> None:
     await asyncio.to_thread(hand.sandbox.start_api_server)
 
 
-def _alike(count: int, name: str = "item", **fields: Any) -> Callable[[], list[Job]]:
-    return lambda: [Job(f"{name}-{number}", **fields) for number in range(count)]
+def _alike(count: int, tag: str = "1") -> Callable[[str], list[Job]]:
+    return lambda repository: [Job(f"item-{n}", f"{repository}:{tag}") for n in range(count)]
 
 
-def _crowd() -> list[Job]:
-    small = [Job(f"small-{n}", seconds=2 + n % 4 * 0.7, cpu="250m") for n in range(20)]
-    return [*small, Job("large", cpu="1", comes_after=1)]
+def _half_doomed(repository: str) -> list[Job]:
+    return [Job(f"item-{n}", f"{repository}:1", seconds=5, doomed=n < 2) for n in range(4)]
+
+
+def _crowd(repository: str) -> list[Job]:
+    image = f"{repository}:1"
+    small = [Job(f"small-{n}", image, seconds=2 + n % 4 * 0.7, cpu="250m") for n in range(20)]
+    return [*small, Job("large", image, cpu="1", late=True)]
 
 
 def scenes() -> list[Scene]:
+    throttled = [_ARGO, _FLYTE, Way("Flyte, watched", FLYTE)]
+    mistyped = [replace(_ARGO, hangs=True), _FLYTE, Way("Argo, watched", ARGO)]
+    evicted, by_runner = [_ARGO, _FLYTE, _HARDENED], [_EITHER, _RUNNER]
     return [
+        Scene("throttle", "Registry answers 429 for 4 min", _alike(12), _throttle, throttled),
+        Scene("typo", "Mistyped image", _alike(3, "lastest"), _mistype, mistyped),
+        Scene("eviction", "Two running pods are evicted", _half_doomed, _evict, evicted),
+        Scene("quota", "Full quota, one large task", _crowd, _just_start, by_runner, cpu_quota="1"),
+        Scene("deletes", "Deletes fail for a while", _alike(4), _fail_deletes, by_runner),
         Scene(
-            "throttle", "Registry answers 429 for 4 min", _alike(12, image=_THROTTLED), _throttle
+            "outage", "API server is down at submission", _alike(4), _cut_api, by_runner, alone=True
         ),
-        Scene("typo", "Mistyped image", _alike(3, image=_MISTYPED), _mistype),
-        Scene("eviction", "Two running pods are evicted", _alike(4, seconds=5), _evict),
-        Scene("quota", "Full quota, one large task", _crowd, _just_start, True, cpu_quota="1"),
-        Scene("deletes", "Deletes fail for a while", _alike(4), _fail_deletes, True),
-        Scene("outage", "API server is down at submission", _alike(4), _cut_api, True, alone=True),
     ]
-
-
-def elapsed(lane: Lane) -> float:
-    """Seconds from the lane's start to its last task's end, or to now."""
-    ends = [job.ended_at or time.time() for job in lane.jobs]
-    return max(ends) - lane.began if lane.began else 0.0

@@ -1,4 +1,4 @@
-"""What the demo shows: each scene's two lanes, and what waits and why."""
+"""What the demo shows: each scene's lanes, and what waits and why."""
 
 import time
 from collections import Counter, defaultdict
@@ -9,16 +9,17 @@ from rich.text import Text
 
 from bide.demo.jobs import Job
 from bide.demo.lanes import Lane
-from bide.demo.scenes import Scene, elapsed
+from bide.demo.scenes import Scene
 from bide.verdicts.duration import format_duration
 
 _COLOURS = {"succeeded": "green", "running": "cyan", "waiting": "yellow", "failed": "red"}
 
 
 def board(scenes: list[Scene]) -> Group:
-    table = Table("Failure", "Without bide", "With bide")
+    table = Table("Failure", "Without bide", "With bide", show_lines=True)
     for scene in scenes:
-        table.add_row(scene.title, *map(_outcome, scene.lanes))
+        without = Text("\n").join(map(_outcome, scene.without))
+        table.add_row(scene.title, without, _outcome(scene.with_bide))
     reasons = Table("Failure", "Tasks", "Verdict", "Ends in", "Why", title="What bide says")
     for scene, jobs in troubles(scenes):
         if verdict := jobs[0].verdict:
@@ -37,7 +38,8 @@ def troubles(scenes: list[Scene]) -> list[tuple[Scene, list[Job]]]:
         by_cause = defaultdict(list)
         for job in scene.with_bide.jobs:
             ordinary = not job.verdict or job.verdict.cause in ("starting", "scheduling")
-            if job.verdict and not ordinary and job.verdict.action != "none":
+            over = job.state == "succeeded"
+            if job.verdict and not (ordinary or over) and job.verdict.action != "none":
                 by_cause[job.verdict.action, job.verdict.cause].append(job)
         found += [(scene, jobs) for jobs in by_cause.values()]
     return found
@@ -45,18 +47,20 @@ def troubles(scenes: list[Scene]) -> list[tuple[Scene, list[Job]]]:
 
 def _outcome(lane: Lane) -> Text:
     if not lane.began:
-        return Text("not begun", "dim")
+        return Text(f"{lane.way.title}: not begun", "dim")
     counts = Counter(job.state for job in lane.jobs)
     parts = [
         Text(f"{counts[state]} {state}", hue) for state, hue in _COLOURS.items() if counts[state]
     ]
-    text = Text(", ").join(parts).append(f" in {elapsed(lane):.0f} s")
+    text = Text.assemble(f"{lane.way.title}: ", Text(", ").join(parts), f" in {lane.seconds:.0f} s")
     stuck = [job for job in lane.jobs if job.state in ("waiting", "failed")]
     notes = {job.verdict.cause if job.verdict else job.note for job in stuck} - {""}
+    if lane.way.hangs:
+        notes = {"it would wait for ever"}
     large = next((job for job in lane.jobs if job.name == "large"), None)
     if large and large.started_at:
         ahead = sum((job.started_at or time.time()) < large.started_at for job in lane.jobs)
         notes.add(f"large one ran after {ahead} small")
     if lane.left_behind:
-        notes.add(f"{lane.left_behind} pods left behind")
-    return text.append(f"\n{', '.join(sorted(notes))}", "dim") if notes else text
+        notes.add(f"{lane.left_behind} pods not yet deleted")
+    return text.append(f"\n  {', '.join(sorted(notes))}", "dim") if notes else text
