@@ -140,6 +140,10 @@ class Lab(Enclosure):
     def counter(self) -> Counter:
         return Counter(self._serve_inside)
 
+    def listen(self, handle: Callable[..., object]) -> Listener:
+        """Serve a port that pods reach at `host`, until the lab closes."""
+        return self._serve_inside(HOST, handle)
+
     def forward(self, port: int) -> int:
         """Make a port of the lab reachable on the machine's loopback, and return the port there."""
         return self._forward(port).port

@@ -1,0 +1,184 @@
+"""The table's workflows on Flyte, as native tasks or `Bide` tasks, and Flyte's own commands."""
+
+import secrets
+import threading
+from pathlib import Path
+from typing import Any
+
+import flytekit
+from flytekit.configuration import Config, ImageConfig, SerializationSettings
+from flytekit.remote import FlyteRemote
+
+import bide_flyte
+from benchmarks.survival import flyte_body
+from benchmarks.survival.bodies import script
+from benchmarks.survival.engines import Ending, Phase, Protection
+from benchmarks.survival.shapes import NOTIFY, SLOT, Step, Workflow
+from tests.flyte.connecting import documented_backend
+from tests.lab.api import Json
+from tests.lab.flyte import Flyte
+from tests.lab.flyte_backend import GRPC_PORT
+from tests.lab.flyte_execution import DOMAIN, Execution
+from tests.lab.images import image_root, place
+
+SPOT_TOLERATION = {"key": "spot", "operator": "Exists"}
+
+_PHASES = {
+    "SUCCEEDED": Phase.SUCCEEDED,
+    "FAILED": Phase.FAILED,
+    "TIMED_OUT": Phase.FAILED,
+    "ABORTED": Phase.STOPPED,
+}
+_VERSION = "1"
+
+
+def backend_settings() -> Json:
+    """Flyte's defaults, with the manual's route to the connector and a toleration for spot."""
+    settings = documented_backend()
+    settings["plugins"]["k8s"] = {"interruptible-tolerations": [SPOT_TOLERATION]}
+    return settings
+
+
+class OnFlyte:
+    """With `through_connector`, a protected workflow has `Bide` tasks. Otherwise, native ones."""
+
+    # flytekit compiles a workflow in global state.
+    _compiling = threading.Lock()
+
+    def __init__(self, flyte: Flyte, *, through_connector: bool) -> None:
+        self.flyte, self._through_connector = flyte, through_connector
+        address = f"127.0.0.1:{flyte.lab.forward(GRPC_PORT)}"
+        self._config = Config.for_endpoint(address, insecure=True)
+        self._light, self._with_flytekit = _push_images(flyte)
+
+    def namespace(self) -> str:
+        return self.flyte.namespace()
+
+    def image(self, *, raises: bool) -> str:
+        return self._with_flytekit if raises else self._light
+
+    def prepare(
+        self, namespace: str, workflow: Workflow, protection: Protection | None
+    ) -> "FlyteRun":
+        project, name = namespace.removesuffix(f"-{DOMAIN}"), f"survival.w{secrets.token_hex(3)}"
+        settings = SerializationSettings(ImageConfig.auto(img_name=self._light), project, DOMAIN)
+        with self._compiling:
+            built = _Builder(workflow, protection, self._through_connector).build(name)
+            FlyteRemote(self._config).register_workflow(built, settings, _VERSION)
+        shape = workflow.shape
+        return FlyteRun(self.flyte, project, name, shape.cap if len(shape.steps) == 1 else None)
+
+
+class FlyteRun:
+    def __init__(self, flyte: Flyte, project: str, workflow: str, ceiling: int | None) -> None:
+        self._flyte, self._project, self._workflow = flyte, project, workflow
+        self._execution: Execution | None = None
+        self.ceiling = ceiling
+
+    def launch(self) -> None:
+        place = {"project": self._project, "domain": DOMAIN}
+        plan = place | {"resource_type": "LAUNCH_PLAN", "name": self._workflow, "version": _VERSION}
+        self._start("executions", place | {"spec": {"launch_plan": plan}})
+
+    def ending(self) -> Ending:
+        assert self._execution
+        closure = self._execution.get()["closure"]
+        phase = _PHASES.get(closure.get("phase", ""), Phase.UNFINISHED)
+        return Ending(phase, (closure.get("error") or {}).get("message", ""))
+
+    def command(self, verb: str) -> None:
+        assert self._execution
+        if verb == "abort":
+            self._execution.abort()
+        else:
+            last = {"project": self._project, "domain": DOMAIN, "name": self._execution.name}
+            self._start(f"executions/{verb}", {"id": last})
+
+    def discard(self) -> None:
+        if self._execution and self.ending().phase is Phase.UNFINISHED:
+            self._execution.abort()
+
+    def _start(self, path: str, request: Json) -> None:
+        flyte, name = self._flyte, f"e{secrets.token_hex(4)}"
+        flyte.admin.call("POST", path, json=request | {"name": name})
+        self._execution = Execution(flyte.lab, flyte.admin, self._project, name)
+
+
+class _Builder:
+    """Makes flytekit's objects for a shape. A loop over a group becomes a sub-workflow an item."""
+
+    def __init__(
+        self, workflow: Workflow, protection: Protection | None, through_connector: bool
+    ) -> None:
+        self._workflow, self._protection = workflow, protection
+        self._through_connector = bool(protection) and through_connector
+
+    def build(self, name: str) -> Any:
+        built = self._group(name, self._workflow.shape.steps, "")
+        if self._workflow.shape.has_exit_handler:
+            handler = self._group(f"{name}.finally", (Step(NOTIFY),), "")
+            built.add_on_failure_handler(handler)
+        return built
+
+    def _group(self, name: str, steps: tuple[Step, ...], prefix: str) -> Any:
+        group, nodes = flytekit.Workflow(name), {}
+        for step in steps:
+            nodes[step.name] = list(self._nodes(group, step, prefix))
+            for earlier in (node for each in step.after for node in nodes[each]):
+                for node in nodes[step.name]:
+                    earlier.runs_before(node)
+        return group
+
+    def _nodes(self, group: Any, step: Step, prefix: str) -> Any:
+        if step.steps:
+            for item in range(step.width):
+                inner = f"{step.name}-{item}."
+                name = f"{group.name}.{step.name}{item}"
+                yield group.add_entity(self._group(name, step.steps, prefix + inner))
+            return
+        task = self._task(f"{group.name}.{step.name}", step, prefix)
+        if step.width == 1:
+            yield group.add_entity(task, item=0)
+        elif self._through_connector:  # the items of a map would be native pods
+            yield from (group.add_entity(task, item=item) for item in range(step.width))
+        else:
+            mapped = flytekit.map_task(task, concurrency=self._workflow.shape.cap)
+            mapped._name = task.name
+            yield group.add_entity(mapped, item=list(range(step.width)))
+
+    def _task(self, name: str, step: Step, prefix: str) -> Any:
+        workflow, policy = self._workflow, self._protection.policy if self._protection else {}
+        cpu = f"{SLOT * workflow.shape.slots_per_pod}m"
+        task = flytekit.task(
+            flyte_body.body.task_function,
+            task_config=bide_flyte.Bide(**policy) if self._through_connector else None,
+            container_image=workflow.images[step.name],
+            environment={"BODY_URL": f"{workflow.url}/{prefix}{step.name}"},
+            requests=flytekit.Resources(cpu=cpu, mem="20Mi"),
+            limits=flytekit.Resources(cpu="1", mem="500Mi"),
+            retries=0 if step.name == NOTIFY else workflow.retries,
+            interruptible=workflow.on_spot or None,
+        )
+        task._name = name  # one function serves every step, and Flyte tells tasks apart by name
+        if policy and not self._through_connector:
+            return bide_flyte.guarded(**policy)(task)
+        return task
+
+
+def _push_images(flyte: Flyte) -> tuple[str, str]:
+    """A light image, in which a shell script stands for flytekit's start, and one with flytekit.
+
+    Python and flytekit take seconds of processor time to start, which two cores cannot spare.
+    """
+    with image_root() as root:
+        (root / "bin").mkdir()
+        for program in ("pyflyte-execute", "pyflyte-map-execute"):
+            body = script("$BODY_URL-${FLYTE_K8S_ARRAY_INDEX:-0}")
+            (root / "bin" / program).write_text(f"#!/bin/sh\n{body}\n")
+            (root / "bin" / program).chmod(0o755)
+        light = flyte.lab.push_image(f"light:{secrets.token_hex(3)}", root)
+    with image_root() as root:
+        module = Path(*flyte_body.__name__.split(".")).with_suffix(".py")
+        place(flyte_body.__file__, root / "root" / module)
+        name = f"task:{secrets.token_hex(3)}"
+        return light, flyte.lab.push_image(name, root, base=flyte.image)

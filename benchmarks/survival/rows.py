@@ -1,0 +1,152 @@
+"""The rows. One that a later issue will mend is marked open, and none is ever dropped."""
+
+import math
+import random
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+from benchmarks.survival.faults import (
+    ApiDown,
+    BideDown,
+    Bug,
+    Evicted,
+    Fault,
+    LargerRival,
+    MissingImage,
+    MissingSidecar,
+    QuotaFull,
+    QuotaPaused,
+    QuotaTooSmall,
+    SpotLost,
+    Stopped,
+    Suspended,
+    Throttled,
+)
+from benchmarks.survival.row import ARGO, CONNECTOR, FLYTE, Row
+from benchmarks.survival.shapes import (
+    BESIDE,
+    CHAIN,
+    DAG,
+    EXIT,
+    GANGS,
+    LIBRARY,
+    MAP,
+    NESTED,
+    PARENT,
+    SHARED_EXIT,
+    SINGLE,
+    WIDE_MAP,
+    Shape,
+)
+
+SEED = 3
+_PAIRS_FOR_EACH_ENGINE = 3
+_KILLED, _FROZEN = BideDown(), BideDown(frozen=True)
+# The promise is a minute on a quiet machine. Beside a dozen other rows, the engines lag.
+_PROMPTLY = 120
+
+
+def _row(engine: str, shape: Shape, *faults: Fault, **options: Any) -> Row:
+    return Row(engine, shape, faults, **options)
+
+
+def _on_both_engines(engine: str) -> Iterator[Row]:
+    yield _row(engine, DAG)
+    yield _row(engine, NESTED)
+    yield _row(engine, MAP, Throttled(240))
+    yield _row(
+        engine, MAP, Throttled(math.inf), policy={"pull_grace": "1m"}, fails_with="pull-throttled"
+    )
+    yield _row(engine, SINGLE, MissingImage(), within=_PROMPTLY)
+    yield _row(engine, MAP, MissingImage(), retries=2)
+    yield _row(engine, SINGLE, QuotaFull(slots=1))
+    yield _row(engine, WIDE_MAP, QuotaPaused())
+    yield _row(engine, SINGLE, QuotaTooSmall(), within=_PROMPTLY)
+    yield _row(engine, GANGS, QuotaFull(slots=4))
+    yield _row(engine, PARENT, LargerRival())
+    yield _row(engine, CHAIN, Evicted())
+    yield _row(engine, EXIT, Bug(), retries=2)
+    yield _row(engine, MAP, ApiDown())
+    yield _row(engine, SINGLE, ApiDown(), MissingImage())
+    yield _row(engine, MAP, QuotaFull(), _KILLED)
+    yield _row(engine, SINGLE, MissingImage(), _FROZEN)
+
+
+def _on_argo() -> Iterator[Row]:
+    yield _row(ARGO, BESIDE, not_starved="y")
+    yield _row(ARGO, BESIDE, not_starved="y", flags=("--ceiling=2",))
+    yield _row(ARGO, WIDE_MAP, QuotaPaused(down_to=0.5))
+    yield _row(ARGO, NESTED, Evicted(), flags=("--retries-only",))
+    yield _row(ARGO, DAG, Evicted(2), retries=1)
+    yield _row(ARGO, LIBRARY, Evicted())
+    yield _row(ARGO, EXIT, Evicted())
+    yield _row(ARGO, SINGLE, Bug())
+    yield _row(ARGO, CHAIN, Bug(once=True), retries=1)
+    yield _row(ARGO, DAG, Bug(), then="retry")
+    yield _row(ARGO, CHAIN, Bug(), retries=1, then="retry")
+    yield _row(ARGO, NESTED, Bug(), then="retry")
+    yield _row(ARGO, DAG, Bug(), then="resubmit --memoized")
+    yield _row(ARGO, DAG, Suspended())
+    yield _row(ARGO, EXIT, Stopped("stop"))
+    yield _row(ARGO, MAP, Throttled(math.inf), Stopped("stop"))
+    yield _row(ARGO, SINGLE, MissingSidecar(), open_until=13)
+    yield _row(ARGO, SHARED_EXIT, Evicted(), open_until=14)
+
+
+def _on_flyte() -> Iterator[Row]:
+    yield _row(FLYTE, MAP, Throttled(420), Evicted(2), retries=3)
+    yield _row(FLYTE, CHAIN, Bug(once=True), retries=1)
+    yield _row(FLYTE, CHAIN, Bug(), then="relaunch")
+    yield _row(FLYTE, DAG, Bug(), then="recover")
+    yield _row(FLYTE, MAP, Throttled(math.inf), Stopped("abort"))
+    yield _row(FLYTE, MAP, Throttled(600), open_until=14)
+    yield _row(FLYTE, MAP, Evicted(4), open_until=14)
+
+
+def _through_the_connector() -> Iterator[Row]:
+    yield _row(CONNECTOR, DAG)
+    yield _row(CONNECTOR, SINGLE, Throttled(240))
+    yield _row(CONNECTOR, SINGLE, MissingImage(), retries=2, within=_PROMPTLY)
+    yield _row(CONNECTOR, WIDE_MAP, QuotaPaused())
+    yield _row(
+        CONNECTOR,
+        SINGLE,
+        QuotaFull(seconds=math.inf),
+        policy={"quota_wait": "45s"},
+        fails_with="quota-full",
+    )
+    yield _row(CONNECTOR, GANGS, QuotaFull(slots=4))
+    yield _row(CONNECTOR, SINGLE, Evicted(4))
+    yield _row(CONNECTOR, SINGLE, Bug(), retries=1, keeps_logs=True)
+    yield _row(CONNECTOR, CHAIN, Bug(), then="recover")
+    yield _row(CONNECTOR, WIDE_MAP, QuotaFull(seconds=math.inf), Stopped("abort"))
+    # These rows share one server, but for those of the outage. So only one of those may kill it.
+    yield _row(CONNECTOR, CHAIN, ApiDown(), _KILLED)
+    yield _row(CONNECTOR, SINGLE, SpotLost(), open_until=15)
+
+
+def seeded_pairs(seed: int) -> Iterator[Row]:
+    """Rows of two faults each, drawn at random from those that a run should outlast."""
+    draw = random.Random(seed)
+    for engine in (ARGO, FLYTE, CONNECTOR):
+        faults = [Throttled(45), QuotaFull(), QuotaPaused(), Evicted(), Bug(once=True)]
+        faults += [] if engine == CONNECTOR else [ApiDown(), _KILLED, _FROZEN]
+        pairs = [pair for pair in combinations(faults, 2) if _can_meet(*pair)]
+        for pair in draw.sample(pairs, _PAIRS_FOR_EACH_ENGINE):
+            needs_retries = Bug(once=True) in pair
+            retries = 2 if needs_retries else draw.choice((0, 2))
+            yield Row(engine, draw.choice((MAP, DAG)), pair, retries)
+
+
+def _can_meet(one: Fault, other: Fault) -> bool:
+    """Two faults cannot both set the quota, or both stop the server."""
+    kinds = ((QuotaFull, QuotaPaused), (BideDown,))
+    return not any(isinstance(one, kind) and isinstance(other, kind) for kind in kinds)
+
+
+def all_rows(seed: int = SEED) -> list[Row]:
+    rows = [*_on_both_engines(ARGO), *_on_argo(), *_on_both_engines(FLYTE), *_on_flyte()]
+    rows += [*_through_the_connector(), *seeded_pairs(seed)]
+    by_name = {row.name: row for row in rows}  # a seeded pair may be one of the fixed rows
+    return sorted(by_name.values(), key=lambda row: [ARGO, FLYTE, CONNECTOR].index(row.engine))

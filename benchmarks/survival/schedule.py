@@ -1,0 +1,88 @@
+"""Playing rows side by side in one lab."""
+
+import contextlib
+import sys
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from benchmarks.survival import table
+from benchmarks.survival.engines import Engine
+from benchmarks.survival.judge import Result
+from benchmarks.survival.outage import Outage
+from benchmarks.survival.row import CONNECTOR, Row
+from benchmarks.survival.server import Server
+from benchmarks.survival.side import Side
+from tests.lab.cluster import Lab
+
+# A row is busiest as it starts, so no two start within this many seconds.
+_STAGGER = 6.0
+
+
+def play(
+    lab: Lab, engines: Mapping[str, Engine], rows: Sequence[Row], at_once: int
+) -> dict[str, Result]:
+    """The results by the rows' names. A row that could not be played is reported, and has none.
+
+    The rows with an API outage go last and all together, so that it disturbs no other.
+    """
+    calm = sorted((row for row in rows if not row.has_outage), key=_longest_first)
+    stormy = [row for row in rows if row.has_outage]
+    results = _play_wave(lab, engines, calm, at_once, None)
+    if stormy:
+        results += _play_wave(lab, engines, stormy, len(stormy), Outage(lab, 2 * len(stormy)))
+    return {result.row.name: result for result in results}
+
+
+def _longest_first(row: Row) -> float:
+    """Alone, an engine waits a hopeless run out. Such a row is long, though it does little."""
+    return -(row.patience if row.says else sum(fault.delay for fault in row.faults))
+
+
+def _play_wave(
+    lab: Lab,
+    engines: Mapping[str, Engine],
+    rows: Sequence[Row],
+    at_once: int,
+    outage: Outage | None,
+) -> list[Result]:
+    # Flyte knows one connector, which must be told its namespaces as it starts.
+    shared = {
+        row.name: Side(lab, engines[row.engine], row, with_bide=True)
+        for row in rows
+        if row.engine == CONNECTOR
+    }
+
+    def play_row(row: Row) -> Result | None:
+        try:
+            engine = engines[row.engine]
+            protected = shared.get(row.name) or Side(lab, engine, row, with_bide=True)
+            sides = (Side(lab, engine, row, with_bide=False), protected)
+            with ThreadPoolExecutor(2) as threads:
+                result = Result(row, *threads.map(lambda side: side.play(outage), sides))
+        except Exception:  # the other rows take too long to lose
+            _tell(f"{row.name} could not be played:\n{traceback.format_exc()}")
+            return None
+        where = [f"in the namespace {protected.namespace}"] if result.breaches else []
+        _tell("\n    ".join([table.line(result), *result.breaches, *where]))
+        return result
+
+    with contextlib.ExitStack() as stack:
+        if shared:
+            server = Server(lab, [side.namespace for side in shared.values()], connector=True)
+            server.start()
+            stack.callback(server.stop)
+            for side in shared.values():
+                side.server = server
+        threads, playing = stack.enter_context(ThreadPoolExecutor(at_once)), []
+        for row in rows:
+            while sum(not each.done() for each in playing) >= at_once:
+                time.sleep(1)
+            playing.append(threads.submit(play_row, row))
+            time.sleep(_STAGGER)
+    return [result for each in playing if (result := each.result())]
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

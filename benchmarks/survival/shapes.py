@@ -1,0 +1,100 @@
+"""The shapes of workflow that the table runs, described once for both engines."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+# The step that faults strike, unless they name another.
+WORK = "work"
+# The step of an exit handler, or of Flyte's failure node.
+NOTIFY = "notify"
+# What one pod asks for, in thousandths of a CPU. Quotas are counted in these slots.
+SLOT = 10
+
+
+@dataclass(frozen=True)
+class Step:
+    """A task, or with `steps` a group of them. A `width` above 1 makes it a loop."""
+
+    name: str
+    width: int = 1
+    after: tuple[str, ...] = ()
+    steps: tuple["Step", ...] = ()
+
+    def bodies(self, prefix: str = "") -> Iterator[str]:
+        """The key under which each of its bodies reports, such as `region-0.work-1`."""
+        for item in range(self.width):
+            if not self.steps:
+                yield f"{prefix}{self.name}-{item}"
+            for step in self.steps:
+                yield from step.bodies(f"{prefix}{self.name}-{item}.")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A workflow, apart from its images, retries and engine."""
+
+    name: str
+    steps: tuple[Step, ...]
+    # The user's cap on pods: Argo's `parallelism`, or a Flyte map's `concurrency`.
+    cap: int | None = None
+    slots_per_pod: int = 1
+    has_exit_handler: bool = False
+    # Argo only: every step runs one template, of the "workflow" itself or of a "library".
+    shared_template: str = ""
+    # The bodies of one run all wait for each other, as under torchrun or MPI.
+    is_gang: bool = False
+    # How many runs of it are launched together.
+    copies: int = 1
+    # A workflow that the body launches, and waits for.
+    children: "Shape | None" = None
+
+    def bodies(self) -> list[str]:
+        """The key of each body that a run needs in order to succeed."""
+        return [key for step in self.steps for key in step.bodies()]
+
+    def tasks(self) -> list[str]:
+        """The name of each step that runs pods, with the exit handler."""
+        names = [step_of(key) for key in self.bodies()] + [NOTIFY] * self.has_exit_handler
+        return list(dict.fromkeys(names))
+
+
+def step_of(key: str) -> str:
+    """The name of the step in a body's key."""
+    return key.rpartition(".")[2].rpartition("-")[0]
+
+
+@dataclass
+class Workflow:
+    """A shape with all that an engine needs to run it."""
+
+    shape: Shape
+    # Where its bodies report, with the run's label.
+    url: str
+    # The user's own retries.
+    retries: int
+    # The image of each step.
+    images: Mapping[str, str]
+    # Argo only: the image of a sidecar beside the step `work`.
+    sidecar: str = ""
+    # Flyte only: whether its tasks are `interruptible`.
+    on_spot: bool = False
+
+
+SINGLE = Shape("single", (Step(WORK),))
+MAP = Shape("map", (Step(WORK, 3),), cap=2)
+WIDE_MAP = Shape("wide-map", (Step(WORK, 6),), cap=6)
+NESTED = Shape(
+    "nested",
+    (Step("region", 2, steps=(Step(WORK, 2), Step("index"))), Step("report")),
+    cap=2,
+)
+DAG = Shape("dag", (Step(WORK, 2), Step("audit"), Step("merge", after=(WORK, "audit"))), cap=2)
+# The chain is listed last, and Argo gives each free slot to the first step that asks.
+BESIDE = Shape("loop-and-chain", (Step(WORK, 6), Step("x"), Step("y", after=("x",))), cap=2)
+_CHAIN = (Step(WORK), Step("merge", after=(WORK,)))
+CHAIN = Shape("chain", _CHAIN)
+LIBRARY = Shape("library", _CHAIN, shared_template="library")
+EXIT = Shape("exit", (Step(WORK),), has_exit_handler=True)
+SHARED_EXIT = Shape("shared-exit", (Step(WORK),), has_exit_handler=True, shared_template="workflow")
+GANGS = Shape("gangs", (Step(WORK, 4),), is_gang=True, copies=2)
+PARENT = Shape("parent", (Step(WORK),), children=Shape("children", (Step("child", 2),)))
