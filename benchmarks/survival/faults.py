@@ -69,7 +69,7 @@ class Throttled(Fault):
 
     def arm(self, side: "Side") -> Play:
         registry = side.lab.throttled_registry()
-        side.images[WORK] = registry.image(side.image)
+        side.work_image = registry.image(side.work_image)
 
         def play() -> bool:
             if side.wait(lambda: registry.refused):
@@ -86,7 +86,7 @@ class MissingImage(Fault):
     name, ends, says = "missing-image", Phase.FAILED, "image-missing"
 
     def arm(self, side: "Side") -> Play:
-        side.images[WORK] = side.lab.missing_image()
+        side.work_image = side.lab.missing_image()
         return _when_over(side, lambda: _a_pod_said(side, "not found"))
 
 

@@ -64,7 +64,9 @@ class OnFlyte:
         settings = SerializationSettings(ImageConfig.auto(img_name=self._light), project, DOMAIN)
         with self._compiling:
             built = _Builder(workflow, protection, self._through_connector).build(name)
-            FlyteRemote(self._config).register_workflow(built, settings, _VERSION)
+            remote = FlyteRemote(self._config)
+            remote.register_workflow(built, settings, _VERSION)
+            remote.client._channel.close()  # left open, it pings the server until that complains
         shape = workflow.shape
         return FlyteRun(self.flyte, project, name, shape.cap if len(shape.steps) == 1 else None)
 

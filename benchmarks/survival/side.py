@@ -11,7 +11,7 @@ from benchmarks.survival.bodies import Bodies, Body, Fate
 from benchmarks.survival.engines import Ending, Engine, Phase, Protection, Run
 from benchmarks.survival.record import Launch, Record
 from benchmarks.survival.server import Server, Why
-from benchmarks.survival.shapes import Shape, Workflow
+from benchmarks.survival.shapes import WORK, Shape, Workflow
 from tests.lab.api import ApiError
 from tests.lab.cluster import Lab
 from tests.runner.helpers import Space
@@ -32,14 +32,13 @@ _BEFORE_CHILDREN = 25.0
 
 
 class Side:
-    """Faults change `images`, `sidecar` and `on_spot` before the workflows are prepared."""
+    """Faults change `work_image`, `sidecar` and `on_spot` before the workflows are prepared."""
 
     def __init__(self, lab: Lab, engine: Engine, row: "Row", *, with_bide: bool) -> None:
         self.lab, self.row, self.with_bide = lab, row, with_bide
         self._engine = engine
         self.namespace = engine.namespace()
-        self.image = engine.image(raises=row.raises)
-        self.images: dict[str, str] = {}
+        self.work_image = engine.image(raises=row.raises)
         self.sidecar, self.on_spot = "", False
         self.server: Server | None = None
         self.runs: dict[str, Run] = {}
@@ -79,7 +78,8 @@ class Side:
             return self._record(ending, fired, why)
 
     def prepare(self, label: str, shape: Shape) -> Run:
-        images = {name: self.images.get(name, self.image) for name in shape.tasks()}
+        images = dict.fromkeys(shape.tasks(), self._engine.image(raises=False))
+        images[WORK] = self.work_image
         url = f"{self.bodies.url}/{label}"
         workflow = Workflow(shape, url, self.row.retries, images, self.sidecar, self.on_spot)
         protection = Protection(self.row.policy, self.row.flags) if self.with_bide else None
