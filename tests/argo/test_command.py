@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from bide.commands.main import main
-from tests.argo.helpers import harden_text, pod, steps, workflow
+from tests.argo.helpers import call, harden_text, pod, steps, workflow
 
 TEXT = "# é\n" + yaml.safe_dump(workflow(pod("work")), sort_keys=False)
 HARDENED = harden_text(TEXT)
@@ -32,6 +32,32 @@ def test_the_result_goes_to_stdout_and_the_notes_to_stderr(harden, tmp_path):
     assert (code, out) == (0, HARDENED)
     assert err.startswith("a.yaml: Workflow test: work: retries: can now run twice")
     assert (tmp_path / "a.yaml").read_text(encoding="utf-8") == TEXT
+
+
+def test_the_notes_end_with_a_summary(harden, tmp_path):
+    other = workflow(
+        pod("work"), pod("once", retryStrategy={"limit": 0}), pod("bye"), onExit="bye", name="b"
+    )
+    (tmp_path / "b.yaml").write_text(yaml.safe_dump(other))
+    assert harden("b.yaml")[2].splitlines()[-1] == (
+        "b.yaml: Workflow b: summary: 1 of 3 steps are protected; unprotected: bye; opted out: once"
+    )
+    assert harden(".")[2].splitlines()[-1] == (
+        "summary: in 2 workflows, 2 of 4 steps are protected; unprotected: b/bye; opted out: b/once"
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "pods", "templates"),
+    [([], 4, 3), (["--ceiling", "3"], 3, 3), (["--retries-only"], 3, 2)],
+)
+def test_the_flags_set_the_ceiling(harden, flags, pods, templates):
+    both = [call("loop", "work", withSequence={"count": 9}), call("work")]
+    text = yaml.safe_dump(workflow(steps("main", both), pod("work"), parallelism=3))
+    _, out, err = harden(*flags, "-", stdin=text)
+    spec = yaml.safe_load(out)["spec"]
+    assert (spec["parallelism"], len(spec["templates"])) == (pods, templates)
+    assert (f"at most {pods} pods" in err) == (flags != ["--retries-only"])
 
 
 def test_it_serves_as_a_post_renderer(harden):
@@ -111,6 +137,8 @@ def test_broken_input_gets_its_file_and_line_and_prints_no_half(harden, tmp_path
     ("argv", "message"),
     [
         (["missing.yaml"], "missing.yaml: No such file"),
+        (["--ceiling", "0", "."], "whole number of pods from 1"),
+        (["--ceiling", "3", "--retries-only", "."], "cannot go with a ceiling"),
         (["-i", "-"], "needs files"),
         (["-i", "--check", "."], "cannot go with"),
         (["--set", "resubmit=1", "."], "did you mean resubmits"),

@@ -52,6 +52,14 @@ def test_each_kind_comes_back_as_itself_with_the_rewrite_that_yaml_gets(kind):
     assert hardened(result)[0] == result
 
 
+def test_the_ceiling_and_retries_alone_are_keywords():
+    narrow, notes = hardened(build(), ceiling=2)
+    assert (narrow.parallelism, narrow.templates[-1].parallelism) == (2, 1)
+    assert "at most 2 pods" in notes
+    plain, _ = hardened(narrow, retries_only=True)
+    assert (plain.parallelism, list(by_name(plain.to_dict()))) == (2, ["main", "score"])
+
+
 def test_create_sends_the_hardened_workflow():
     class Service(hera.WorkflowsService):
         def create_workflow(self, req, namespace=None):
@@ -116,7 +124,7 @@ def test_fan_out_forwards_the_other_inputs_of_a_script():
     with hera.Workflow(name="w", entrypoint="all") as workflow:
         fan_out(score, name="all", item="shard", limit=4)
     template = by_name(workflow.to_dict())["all"]
-    assert template["parallelism"] == 4
+    assert (template["parallelism"], "retryStrategy" in template) == (4, False)
     assert template["inputs"] == {
         "parameters": [{"name": "items"}, {"name": "scale", "default": "2"}]
     }

@@ -68,10 +68,10 @@ def test_the_platforms_budget_runs_out(argo):
     assert len(attempts(run)) == 2
 
 
-def test_an_eviction_spends_none_of_the_users_nested_retries(argo, lab):
+def test_an_eviction_and_the_users_fault_share_one_counter(argo, lab):
     namespace = argo.namespace()
     script = "[ $(hostname) != $(cat /state/first || hostname) ] || exec sleep 600; exit 1"
-    work = pod("work", script, retryStrategy={"limit": 1})
+    work = pod("work", script, retryStrategy={"limit": 2})
     work["container"]["volumeMounts"] = [{"name": "s", "mountPath": "/state"}]
     volumes = [{"name": "s", "configMap": {"name": "s", "optional": True}}]
     name = submit_hardened(
@@ -100,7 +100,7 @@ def test_a_users_fault_runs_as_often_as_the_user_wrote_and_stays_in_sight(argo, 
     cases = {
         "plain": (1, workflow(pod("work", "exit 1"))),
         "widened": (3, workflow(pod("work", "exit 1", retryStrategy=two))),
-        "nested": (
+        "in-steps": (
             3,
             workflow(steps("main", call("work")), pod("work", "exit 1", retryStrategy=two)),
         ),

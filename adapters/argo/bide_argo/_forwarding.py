@@ -149,7 +149,7 @@ def move_back(call: Data, inputs: Data, arguments: Data) -> Data:
         isinstance(tag, str) and TAG.fullmatch(tag) for tag in tags.values()
     ):
         raise LeftAlone("its inputs have been edited")
-    passed = {
+    passed: dict[tuple[str, ...], str] = {
         ("inputs", "parameters", name): str(tag)
         for name, tag in tags.items()
         if sole_tag(tag) != f"inputs.parameters.{name}"
