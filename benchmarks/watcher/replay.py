@@ -84,6 +84,8 @@ class Replay:
             self._churns.put_nowait(None)
         if request.method != "GET" or request.path == "/churn":
             return web.json_response({})
+        if request.path.startswith("/apis/"):  # no engine's resource is installed
+            return web.Response(status=404)
         *_, namespace, resource = request.path.split("/")
         script, size = namespace.split("-")[0], int(namespace.split("-")[1])
         if request.query.get("watch", "").lower() != "true":

@@ -16,7 +16,7 @@ from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.rules import diagnose_builtin
-from bide.verdicts.steering import Replacement, Step, Task
+from bide.verdicts.steering import Replacement, RunKind, Standing, Step, Task
 
 hookimpl = pluggy.HookimplMarker("bide")
 _hookspec = pluggy.HookspecMarker("bide")
@@ -39,12 +39,22 @@ class Hooks:
 
     @_hookspec(firstresult=True)
     def bide_replace(
-        self, pod: Pod, task: Task, verdict: Verdict, since: float, now: float
+        self, pod: Pod, task: Task, verdict: Verdict, since: float, now: float, standing: Standing
     ) -> Replacement | None:
         """Offer to replace a pod that waits, or is to be resubmitted.
 
-        `since` is when this pod's present trouble began.
+        `since` is when this pod's present trouble began, and `standing` what its run says of it.
         """
+
+    @_hookspec(firstresult=True)
+    def bide_engine_deadline(
+        self, pod: Pod, task: Task, verdict: Verdict, since: float
+    ) -> float | None:
+        """Say when your engine will give up on this waiting pod by itself, if it will."""
+
+    @_hookspec
+    def bide_run_kind(self) -> RunKind | None:
+        """Describe your engine's runs, so that the Watcher removes the pods that they give up."""
 
     @_hookspec(firstresult=True)
     def bide_earlier_pods(self, task: Task, manifest: Mapping[str, Any]) -> int | None:

@@ -100,7 +100,7 @@ def test_a_mistyped_image_is_ended_under_flyte(lab, flyte, spaces, bide):
 def test_a_throttled_pod_is_replaced_and_its_task_succeeds(lab, flyte, spaces, bide):
     registry = lab.throttled_registry()
     env = {"IMAGE": registry.image(flyte.image)}
-    run = flyte.run(NATIVE, "in_main", namespace=spaces.slow, env=env)
+    run = flyte.run(NATIVE, "only_once", namespace=spaces.slow, env=env)
     wait_for(lambda: bide_events(lab.api, spaces.slow, "BideReplaced"), 180)
     registry.open()
 

@@ -61,7 +61,12 @@ def test_each_part_is_optional_and_has_a_role_of_its_own():
         return {f"{each['kind']} {each['metadata']['name']}" for each in found}
 
     least = names("--no-argo-jobs")
-    assert least == {"Role bide-watcher", "Service bide-metrics"}
+    assert least == {
+        "Role bide-watcher",
+        "Role bide-argo-runs",
+        "Role bide-flyte-runs",
+        "Service bide-metrics",
+    }
     assert names("--connector") - least == {
         "Role bide-argo-jobs",
         "Role bide-connector",

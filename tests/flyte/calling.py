@@ -12,29 +12,9 @@ from google.protobuf.json_format import MessageToDict
 
 from bide_flyte import Bide
 from tests.flyte.connecting import documented_backend
+from tests.flyte.executions import DEFINITION, GROUP
 from tests.flyte.serializing import template
 from tests.lab.waiting import wait_for
-
-GROUP = "flyte.lyft.com"
-ANY_OBJECT = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-DEFINITION = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": f"flyteworkflows.{GROUP}"},
-    "spec": {
-        "group": GROUP,
-        "scope": "Namespaced",
-        "names": {"kind": "flyteworkflow", "plural": "flyteworkflows"},
-        "versions": [
-            {
-                "name": "v1alpha1",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": ANY_OBJECT},
-            }
-        ],
-    },
-}
 
 
 @task(task_config=Bide())

@@ -16,6 +16,11 @@ def retried() -> None:
     pass
 
 
+@task(container_image=IMAGE, requests=SMALL)
+def unretried() -> None:
+    pass
+
+
 @task(
     retries=3,
     pod_template=PodTemplate(
@@ -51,6 +56,11 @@ def item(number: int, counter: str) -> int:
 @workflow
 def in_main() -> None:
     retried()
+
+
+@workflow
+def only_once() -> None:
+    unretried()
 
 
 @workflow

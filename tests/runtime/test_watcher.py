@@ -1,6 +1,7 @@
 """`bide serve` against a real API server. The engines' own tests show that they obey it."""
 
 import json
+import os
 import subprocess
 import time
 import uuid
@@ -136,11 +137,9 @@ def test_pods_that_are_not_bides_to_end_are_only_reported_or_left_out(stage, ser
 
     for name in ("started", "ray", "operator", "agent", "ignored", "stranger", "gated"):
         pod = stage.get(name)
-        assert (pod["metadata"]["generation"], pod["status"]["phase"], mark(pod)) == (
-            1,
-            "Pending",
-            {},
-        )
+        assert (pod["metadata"]["generation"], pod["status"]["phase"]) == (1, "Pending")
+        assert bool(mark(pod)) == (name == "started")
+    assert mark(stage.get("started"))["hands_off"] == "its main container has started"
     reported = {event["involvedObject"]["name"] for event in stage.events("BideFail")}
     assert reported == {"started", "ray", "operator", "agent"}
 
@@ -211,50 +210,76 @@ def test_a_flyte_pod_is_ended_by_deadline_where_images_are_restricted(api, stage
         until(lambda: stage.is_ended("e-n0-0"))
 
 
-def test_flytes_pod_is_replaced_shortly_before_it_would_give_up_and_at_most_twice(stage, serve):
-    def attempt(number):
-        return [
-            {
-                "name": "main",
-                "image": IMAGE,
-                "env": [{"name": "FLYTE_ATTEMPT_NUMBER", "value": number}],
-            }
-        ]
-
-    with serve():
-        for name in ("e-n0-0", "e-n1-1", "e-n2-2"):
-            stage.pod(name, THROTTLED, engine="flyte", unready_for=150)
-        stage.pod("fhashed", THROTTLED, engine="flyte", unready_for=150, containers=attempt("2"))
-        stage.pod("early-0", THROTTLED, engine="flyte", unready_for=60)
-        stage.pod(
-            "worked-0",
-            running("side"),
-            THROTTLED,
-            engine="flyte",
-            unready_for=150,
-            meta={"annotations": {"primary_container_name": "main"}},
+def test_a_flyte_attempt_that_another_node_may_save_is_reported_as_a_long_pull(stage, serve):
+    def reported():
+        status = stage.get("e-n0-0")["status"]
+        state = status["containerStatuses"][0]["state"]["waiting"]
+        unready = status["conditions"][0]["lastTransitionTime"]
+        ours = state["message"].startswith("bide: image-forbidden")
+        return (
+            ours and state["reason"] == "ImagePullBackOff" and unready <= stamp(time.time() - 180)
         )
-        until(lambda: stage.is_going("e-n0-0") and stage.is_going("e-n1-1"))
-        stage.settle()
 
-    assert not any(map(stage.is_going, ("e-n2-2", "fhashed", "early-0", "worked-0")))
+    denied = waiting("ErrImagePull", "403 Forbidden")
+    kubelets = [{"type": "Ready", "status": "False", "lastTransitionTime": stamp(time.time())}]
+    with serve("--set=fail_grace=2s"):
+        stage.pod("e-n0-0", denied, engine="flyte")
+        until(reported)
+        stage.report("e-n0-0", denied, conditions=kubelets)
+        until(reported)
+        stage.pod("e-n0-1", denied, engine="flyte")
+        retry = stage.marked("e-n0-1")
+
+    assert stage.get("e-n0-0")["spec"]["containers"][0]["image"] == IMAGE
+    assert retry["deadline"] >= mark(stage.get("e-n0-0"))["deadline"] + 2
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        "propeller: {node-config: {ignore-retry-cause: true}}",
-        "plugins: {k8s: {image-pull-backoff-grace-period: 1h}}",
-    ],
-)
-def test_flytes_pod_is_not_replaced_where_that_buys_nothing(stage, serve, tmp_path, config):
-    (tmp_path / "flyte.yaml").write_text(config)
-    with serve(f"--flyte-config={tmp_path / 'flyte.yaml'}"):
-        stage.pod("e-n0-0", THROTTLED, engine="flyte", unready_for=150)
-        stage.marked("e-n0-0")
-        stage.settle()
+def test_the_mark_follows_flytes_deadline_and_a_start(stage, serve):
+    primary = {"annotations": {"primary_container_name": "main"}}
+    side = THROTTLED | {"name": "side"}
+    with serve():
+        stage.pod("e-n0-0", THROTTLED, side, engine="flyte", meta=primary)
+        stage.pod("let-be", THROTTLED, engine="flyte", policy={"pull_grace": "1m"})
+        first = stage.marked("e-n0-0")
+        stage.report("e-n0-0", running(), side)
+        until(lambda: mark(stage.get("e-n0-0"))["hands_off"] == "its main container has started")
 
-    assert not stage.is_going("e-n0-0")
+        assert first["engine_deadline"] == pytest.approx(first["clocks"]["since"] + 180, abs=10)
+        assert stage.marked("let-be")["engine_deadline"] is None
+        assert "Waiting until" in stage.event("BideWait", "let-be")["message"]
+        assert "gives the attempt up at" in stage.event("BideWait", "e-n0-0")["message"]
+
+
+def test_a_node_whose_clock_is_behind_uses_up_no_grace(api, stage, serve):
+    uid = stage.pod("p")
+    time.sleep(6)
+    failure = {
+        "metadata": {"name": "e"},
+        "involvedObject": {"kind": "Pod", "name": "p", "namespace": stage.name, "uid": uid},
+        "reason": "Failed",
+        "message": f'Failed to pull image "{IMAGE}": manifest unknown',
+        "firstTimestamp": stamp(time.time() - 300),
+    }
+    failed = time.time()
+    api.create({"apiVersion": "v1", "kind": "Event"} | failure, stage.name)
+    stage.report("p", MISSING)
+    with serve():
+        assert stage.marked("p")["deadline"] >= failed + 34
+
+
+@pytest.mark.parametrize("skew", [-90, 90])
+def test_a_server_whose_clock_is_wrong_keeps_the_clusters_time(bare_sandbox, stage, tmp_path, skew):
+    shift = f"import time\ntrue_time = time.time\ntime.time = lambda: true_time() + {skew}\n"
+    (tmp_path / "sitecustomize.py").write_text(shift)
+    env, flags = os.environ | {"PYTHONPATH": str(tmp_path)}, ["--set=fail_grace=4s"]
+    with Serve(bare_sandbox.kubeconfig, stage.name, flags=flags, env=env):
+        began = time.time()
+        stage.pod("p", MISSING)
+        until(lambda: stage.is_ended("p"))
+        event = stage.event("BideEnded", "p")
+
+    assert began + 2 <= mark(stage.get("p"))["deadline"] <= time.time() + 2
+    assert stamp(began) <= event["firstTimestamp"] <= stamp(time.time() + 2)
 
 
 def test_replacements_are_counted_across_pods_and_restarts(stage, serve):
@@ -274,11 +299,11 @@ def test_replacements_are_counted_across_pods_and_restarts(stage, serve):
 
 def test_observing_changes_nothing_and_says_what_it_would_do(api, stage, serve):
     stage.pod("hopeless", INVALID)
-    stage.pod("e-n0-0", THROTTLED, engine="flyte", unready_for=150)
+    stage.pod("stuck", waiting("CreateContainerError", "context deadline exceeded"))
     before = api.list("pods", stage.name)
-    with serve("--observe"):
+    with serve("--observe", "--set=unknown_wait=0s"):
         stage.event("BideWouldEnd", "hopeless")
-        stage.event("BideWouldReplace", "e-n0-0")
+        stage.event("BideWouldReplace", "stuck")
 
     assert api.list("pods", stage.name) == before
     assert api.list("leases", stage.name) == []

@@ -17,6 +17,7 @@ import msgspec
 from bide.kube import ApiError, Informer, core_path
 from bide.plugins import diagnose
 from bide.runtime.cap import Cap
+from bide.runtime.outlook import Outlook
 from bide.runtime.reporter import Reporter
 from bide.runtime.server import Server
 from bide.verdicts import causes
@@ -24,7 +25,7 @@ from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Action, Observation
 from bide.verdicts.mark import VERDICT_ANNOTATION, Mark, is_ignored
-from bide.verdicts.objects import Event, Fields, Metadata, Pod, Status, epoch, timestamp
+from bide.verdicts.objects import Event, Fields, Metadata, Pod, Status, epoch
 from bide.verdicts.policy import POLICY_ANNOTATION
 from bide_argo import pods
 from bide_argo._resources import MANAGER_PREFIX
@@ -126,7 +127,9 @@ class _Minder:
         now = self._now()
         verdict = self._judge(job, event, pod, now)
         if verdict.action is Action.WAIT and verdict.deadline:
-            self._say(pod, "Wait", verdict, f"Waiting until {timestamp(verdict.deadline)}.")
+            self._say(
+                pod, "Wait", verdict, Outlook().sentence(verdict.deadline, self._server.observe)
+            )
             return verdict.deadline
         if self._server.observe:
             self._say(pod, "Fail", verdict, "bide only observes, and leaves the Job alone.")

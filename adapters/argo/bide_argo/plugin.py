@@ -8,8 +8,8 @@ from bide.plugins import hookimpl
 from bide.verdicts.decision import Verdict
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
-from bide.verdicts.steering import Replacement, Step, Task
-from bide_argo import claimant, pods
+from bide.verdicts.steering import Replacement, RunKind, Step, Task
+from bide_argo import claimant, pods, runs
 
 
 @hookimpl
@@ -27,6 +27,11 @@ def bide_run_reader() -> object:
     from bide_argo.why import READER
 
     return READER
+
+
+@hookimpl
+def bide_run_kind() -> RunKind:
+    return runs.KIND
 
 
 @hookimpl

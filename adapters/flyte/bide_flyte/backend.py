@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from bide.errors import BideError
-from bide.verdicts.duration import DurationError, parse_duration
+from bide.verdicts.duration import format_duration, parse_duration
 
-_PULL_GRACE = ("plugins", "k8s", "image-pull-backoff-grace-period")
-_IGNORE_RETRY_CAUSE = ("propeller", "node-config", "ignore-retry-cause")
+# Each field of `Backend`, by its place in Flyte's configuration.
+_SETTINGS = {
+    "pull_grace": ("plugins", "k8s", "image-pull-backoff-grace-period"),
+    "create_grace": ("plugins", "k8s", "create-container-error-grace-period"),
+    "config_grace": ("plugins", "k8s", "create-container-config-error-grace-period"),
+    "ignore_retry_cause": ("propeller", "node-config", "ignore-retry-cause"),
+    "system_retries": ("propeller", "node-config", "max-node-retries-system-failures"),
+    "default_attempts": ("propeller", "node-config", "default-max-attempts"),
+}
 _SECTIONS = {
     "admin",
     "flyteadmin",
@@ -32,21 +39,44 @@ class Backend:
 
     pull_grace: float = 180.0
     ignore_retry_cause: bool = False
+    create_grace: float = 180.0
+    config_grace: float = 0.0
+    system_retries: int = 3
+    # The attempts of a task that declares no retries.
+    default_attempts: int = 1
+
+    def as_config(self) -> dict[str, Any]:
+        """The settings, as Flyte's configuration spells them."""
+        config: dict[str, Any] = {}
+        for field, (section, part, name) in _SETTINGS.items():
+            value = getattr(self, field)
+            spelt = format_duration(value) if field.endswith("_grace") else value
+            config.setdefault(section, {}).setdefault(part, {})[name] = spelt
+        return config
 
 
 def read_backend(files: Sequence[Path]) -> Backend:
     """Read propeller's YAML files, or ConfigMaps that hold them. As in Flyte, the last wins."""
-    pull_grace, ignore_retry_cause = Backend.pull_grace, Backend.ignore_retry_cause
+    found = {}
     for file in files:
         for config in read_configs(file):
-            if (value := setting(config, _PULL_GRACE)) is not None:
-                try:
-                    pull_grace = parse_duration(value).total_seconds()
-                except DurationError as error:
-                    raise SettingError(f"{file}: {'.'.join(_PULL_GRACE)}: {error}") from None
-            if (value := setting(config, _IGNORE_RETRY_CAUSE)) is not None:
-                ignore_retry_cause = str(value).lower() in ("true", "t", "1")
-    return Backend(pull_grace, ignore_retry_cause)
+            for field, path in _SETTINGS.items():
+                if (value := setting(config, path)) is not None:
+                    try:
+                        found[field] = _parsed(field, value)
+                    except ValueError as error:
+                        raise SettingError(f"{file}: {'.'.join(path)}: {error}") from None
+    return Backend(**found)
+
+
+def _parsed(field: str, value: object) -> Any:
+    if field.endswith("_grace"):
+        return parse_duration(value).total_seconds()
+    if field == "ignore_retry_cause":
+        return str(value).lower() in ("true", "t", "1")
+    if not str(value).isdecimal():
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(str(value))
 
 
 def read_configs(file: Path) -> list[dict[str, Any]]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from bide.deploy.permissions import RUNNER
 from bide.deploy.terms import FILES, Part, Permission, Port, Settings, namespace_name, pods_of
 from bide.errors import BideError
-from bide.verdicts.duration import format_duration
 from bide_flyte._connector.defaults import read_defaults
 from bide_flyte.backend import read_backend
 
@@ -79,13 +78,10 @@ def settings(args: argparse.Namespace) -> Settings:
 
 def _extract(files: list[Path]) -> str:
     """Only what the server reads. The rest holds the passwords of Flyte's database and storage."""
-    backend = read_backend(files)
-    k8s = {
-        "image-pull-backoff-grace-period": format_duration(backend.pull_grace),
-        **{f"default-{field}": values for field, values in read_defaults(files).items()},
-    }
-    propeller = {"node-config": {"ignore-retry-cause": backend.ignore_retry_cause}}
-    return json.dumps({"plugins": {"k8s": k8s}, "propeller": propeller}, ensure_ascii=False)
+    config = read_backend(files).as_config()
+    defaults = read_defaults(files).items()
+    config["plugins"]["k8s"] |= {f"default-{field}": values for field, values in defaults}
+    return json.dumps(config, ensure_ascii=False)
 
 
 def _label(text: str) -> tuple[str, str]:

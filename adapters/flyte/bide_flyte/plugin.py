@@ -1,7 +1,7 @@
 """Flyte's answers to bide's hooks. Every `bide` command loads this, so it imports little."""
 
 import argparse
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
-from bide.verdicts.steering import Replacement, Step, Task
-from bide_flyte import _serving, claimant, pods
+from bide.verdicts.steering import Replacement, RunKind, Standing, Step, Task
+from bide_flyte import _serving, claimant, endings, pods, retries
 from bide_flyte.backend import Backend, read_backend
 
 
@@ -35,13 +35,15 @@ def bide_run_reader() -> object:
 
 
 @hookimpl
-def bide_end(pod: Pod, task: Task, mark: Mark) -> Step | None:
-    return pods.end(pod, mark) if task.engine == pods.ENGINE else None
+def bide_run_kind() -> RunKind:
+    from bide_flyte.runs import KIND
+
+    return KIND
 
 
 @hookimpl
-def bide_earlier_pods(task: Task, manifest: Mapping[str, Any]) -> int | None:
-    return pods.earlier_pods(manifest) if task.engine == pods.ENGINE else None
+def bide_end(pod: Pod, task: Task, mark: Mark, now: float) -> Step | None:
+    return endings.end(pod, mark, now, Backend()) if task.engine == pods.ENGINE else None
 
 
 @hookimpl
@@ -73,8 +75,7 @@ def bide_serve_options(parser: argparse.ArgumentParser) -> None:
         type=Path,
         action="append",
         default=[],
-        help="Flyte's backend configuration, if it changes image-pull-backoff-grace-period "
-        "or ignore-retry-cause",
+        help="Flyte's backend configuration, if it changes Flyte's grace periods or retries",
     )
     _serving.add_options(parser)
 
@@ -112,19 +113,31 @@ def bide_diagnose(observation: Observation) -> Diagnosis | None:
 
 @hookimpl
 def bide_serve_configure(args: argparse.Namespace, plugins: pluggy.PluginManager) -> None:
-    plugins.register(Replacer(read_backend(args.flyte_config)))
+    plugins.register(WithBackend(read_backend(args.flyte_config)))
 
 
-class Replacer:
-    """Replacing spends Flyte's retries, so it is offered only once the backend is known."""
+class WithBackend:
+    """The hooks that need the backend's settings. They are asked before those above."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     @hookimpl
+    def bide_end(self, pod: Pod, task: Task, mark: Mark, now: float) -> Step | None:
+        return endings.end(pod, mark, now, self._backend) if task.engine == pods.ENGINE else None
+
+    @hookimpl
     def bide_replace(
-        self, pod: Pod, task: Task, verdict: Verdict, since: float, now: float
+        self, pod: Pod, task: Task, verdict: Verdict, since: float, now: float, standing: Standing
     ) -> Replacement | None:
         if task.engine != pods.ENGINE:
             return None
-        return pods.replace(pod, verdict, since, now, self._backend)
+        return retries.replace(pod, verdict, since, now, standing.attempt, self._backend)
+
+    @hookimpl
+    def bide_engine_deadline(
+        self, pod: Pod, task: Task, verdict: Verdict, since: float
+    ) -> float | None:
+        if task.engine != pods.ENGINE:
+            return None
+        return retries.gives_up_at(pod, verdict, since, self._backend)

@@ -60,11 +60,20 @@ class Packed(Struct, frozen=True):
             int(bits[n * size : (n + 1) * size].ljust(size or 1, "0"), 2) for n in range(self.count)
         ]
 
+    def at(self, index: int) -> int:
+        """One of the numbers, at a cost that does not grow with their count."""
+        number, blocks = 0, self.blocks or ()
+        for bit in range(index * self.item, index * self.item + min(self.item, 64)):
+            block = blocks[bit // 32] if bit // 32 < len(blocks) else 0
+            number = number << 1 | block >> bit % 32 & 1
+        return number
+
 
 class Items(Struct, frozen=True):
     phases: Packed = field(name="subphase", default=Packed())
     task_phases: Packed = field(name="subtphase", default=Packed())
     attempts: Packed = field(name="subattempts", default=Packed())
+    system_failures: Packed = field(name="subsysfailures", default=Packed())
 
 
 class TaskStatus(Fields, frozen=True):
@@ -85,6 +94,9 @@ class NodeStatus(Fields, frozen=True):
     phase: int = 0
     message: str = ""
     attempts: int = 0
+    system_failures: int = 0
+    # The branch of which it is a case. The two are stored side by side.
+    parent_node: str | None = None
     cached: bool = False
     queued_at: datetime | None = None
     stopped_at: datetime | None = None
@@ -113,6 +125,10 @@ class _Inner(Fields, frozen=True):
     sub_workflow_ref: str = ""
 
 
+class _Retry(Fields, frozen=True):
+    min_attempts: int | None = None
+
+
 class Node(Fields, frozen=True):
     id: str = ""
     name: str = ""
@@ -120,6 +136,9 @@ class Node(Fields, frozen=True):
     array: _Array | None = None
     workflow: _Inner | None = None
     branch: Any = None
+    retry: _Retry | None = None
+    execution_deadline: str | None = None
+    active_deadline: str | None = None
 
 
 class _Edges(Fields, frozen=True):

@@ -178,7 +178,7 @@ async def _serve(args: argparse.Namespace, site: SitePolicy, plugins: pluggy.Plu
 
 async def _run(args: argparse.Namespace, server: Server, parts: list[Watcher | Gate]) -> None:
     needs = parts_of(args, server.plugins, server.client.namespace)
-    await require(server.client, needs, server.namespaces)
+    server.lacking |= await require(server.client, needs, server.namespaces)
     loops = [part.run() for part in parts]
     loops += server.plugins.hook.bide_serve_service(args=args, server=server)
     async with asyncio.TaskGroup() as group:

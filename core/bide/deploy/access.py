@@ -16,13 +16,29 @@ log = logging.getLogger(__name__)
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _AT_ONCE = 8
+_REMEDY = "`bide manifests` prints the roles."
 _EVERYTHING = Permission("*.*", ("*",), "")
 
 
-async def require(client: Client, parts: Sequence[Part], served: tuple[str, ...]) -> None:
-    """Raise ClusterError if anything is missing. Waits through an outage of the API server."""
+async def require(client: Client, parts: Sequence[Part], served: tuple[str, ...]) -> set[str]:
+    """Raise ClusterError if anything vital is missing. Waits through an outage of the API server.
+
+    Returns the names of the parts that the server must do without, and warns of each.
+    """
     if await _allowed(client, _EVERYTHING, "*", ""):
-        return
+        return set()
+    if listed := await _missing(client, [part for part in parts if not part.without], served):
+        raise ClusterError(f"missing permissions: {listed}. {_REMEDY}")
+    lacking = set()
+    for part in parts:
+        if part.without and (listed := await _missing(client, [part], served)):
+            lacking.add(part.name)
+            log.warning("missing permissions: %s. So %s. %s", listed, part.without, _REMEDY)
+    return lacking
+
+
+async def _missing(client: Client, parts: Sequence[Part], served: tuple[str, ...]) -> str:
+    """What these parts need and may not do, in words."""
     # What is asked, in words -> the question, and the parts that need a yes.
     wanted: dict[tuple[str, str], tuple[Permission, str, dict[str, None]]] = {}
     for part in parts:
@@ -47,11 +63,9 @@ async def require(client: Client, parts: Sequence[Part], served: tuple[str, ...]
     for (what, place), (_, _, needers) in wanted.items():
         if not answers[what, place].result():
             missing.setdefault((what, ", ".join(needers)), []).append(place or "the cluster")
-    if missing:
-        listed = "; ".join(
-            f"{what} in {', '.join(places)} ({who})" for (what, who), places in missing.items()
-        )
-        raise ClusterError(f"missing permissions: {listed}. `bide manifests` prints the roles.")
+    return "; ".join(
+        f"{what} in {', '.join(places)} ({who})" for (what, who), places in missing.items()
+    )
 
 
 async def _allowed(client: Client, rule: Permission, verb: str, namespace: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pluggy
 
 from bide.deploy.terms import Part, Permission
+from bide.verdicts.steering import RunKind
 
 _LEASES = "leases.coordination.k8s.io"
 _WEBHOOKS = "validatingwebhookconfigurations.admissionregistration.k8s.io"
@@ -66,6 +67,13 @@ def _gate_behind(namespace: str, service: str) -> tuple[Permission, ...]:
     )
 
 
+def _reading(kind: RunKind) -> Part:
+    """The roles of an earlier installation lack this part, so it is not insisted on."""
+    group = kind.api_version.partition("/")[0]
+    rule = Permission(f"{kind.plural}.{group}", ("get", *_FOLLOW), "Read what runs say of pods")
+    return Part(kind.part, (rule,), only_with=group, without=kind.without)
+
+
 def parts_of(args: argparse.Namespace, plugins: pluggy.PluginManager, home: str) -> list[Part]:
     """The parts that `bide serve` runs with these flags, each with only what it then needs.
 
@@ -77,7 +85,8 @@ def parts_of(args: argparse.Namespace, plugins: pluggy.PluginManager, home: str)
         parts.append(Part("gate", _GATE + _gate_behind(namespace or home, service)))
     elif args.gate:
         parts.append(Part("gate", _GATE + _GATE_ON_LOOPBACK))
-    parts += sorted(plugins.hook.bide_serve_part(args=args), key=lambda part: part.name)
+    added = [*plugins.hook.bide_serve_part(args=args), *map(_reading, plugins.hook.bide_run_kind())]
+    parts += sorted(added, key=lambda part: part.name)
     if not args.observe:
         return parts
     return [replace(p, permissions=tuple(r for r in p.permissions if not r.acts)) for p in parts]

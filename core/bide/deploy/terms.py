@@ -47,6 +47,8 @@ class Part:
     permissions: tuple[Permission, ...]
     # An API group. In a cluster without it the part has no work, so its role is not insisted on.
     only_with: str = ""
+    # What is lost without its role, as a clause. If this is given, the server starts all the same.
+    without: str = ""
 
 
 @dataclass(frozen=True)

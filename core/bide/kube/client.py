@@ -27,6 +27,8 @@ from bide.verdicts.objects import Status, StatusDetails
 
 Query = Mapping[str, str | int]
 
+JSON = "application/json"
+
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _CONTENT_TYPES = {
     "json": "application/json-patch+json",
@@ -121,8 +123,9 @@ class Client:
         except (config.ConfigException, OSError, TypeError, ValueError, yaml.YAMLError) as error:
             raise ClusterError(f"cannot load credentials from {source}: {error}") from error
 
-    async def get(self, path: str, query: Query | None = None) -> bytes:
-        return await self._call("GET", path, query)
+    async def get(self, path: str, query: Query | None = None, *, accept: str = JSON) -> bytes:
+        async with self._open("GET", path, query, None, JSON, _CALL_TIMEOUT, accept) as reply:
+            return await reply.read()
 
     async def create(self, path: str, body: object, query: Query | None = None) -> bytes:
         return await self._call("POST", path, query, body)
@@ -141,14 +144,14 @@ class Client:
         return await self._call("DELETE", path, None, options)
 
     async def stream(
-        self, path: str, query: Query, *, silence: float
+        self, path: str, query: Query, *, silence: float, accept: str = JSON
     ) -> AsyncGenerator[bytes | memoryview, None]:
         """Yield `b""` once connected, then runs of whole lines as they come.
 
         A stream that says nothing for `silence` seconds is taken to be broken.
         """
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
-        async with self._open("GET", path, query, None, "application/json", timeout) as reply:
+        async with self._open("GET", path, query, None, JSON, timeout, accept) as reply:
             yield b""
             partial = b""
             async for chunk in reply.content.iter_any():
@@ -165,7 +168,7 @@ class Client:
         path: str,
         query: Query | None,
         body: object = None,
-        content_type: str = "application/json",
+        content_type: str = JSON,
     ) -> bytes:
         async with self._open(method, path, query, body, content_type, _CALL_TIMEOUT) as reply:
             return await reply.read()
@@ -179,9 +182,10 @@ class Client:
         body: object,
         content_type: str,
         timeout: aiohttp.ClientTimeout,
+        accept: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = self._settings.host.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
-        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "bide"}
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "bide"}
         for auth in (await self._settings.auth_settings()).values():
             headers[auth["key"]] = auth["value"]
         try:

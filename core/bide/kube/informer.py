@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 
 from bide.kube.backoff import pause_after
-from bide.kube.client import ApiError, Client, ClusterError, Query
+from bide.kube.client import JSON, ApiError, Client, ClusterError, Query
 from bide.kube.packed import Packed
 from bide.verdicts.objects import Fields, Metadata, Status
 
@@ -22,6 +22,7 @@ _PAGE = 500
 _WATCH_SECONDS = 25
 # A server that restarts takes connections long before it answers, so only one call may fail.
 _OUTAGE_SECONDS = 1.0
+_METADATA = f"{JSON};as=PartialObjectMetadata%s;g=meta.k8s.io;v=v1,{JSON}"
 
 
 class HasMetadata(Protocol):
@@ -56,13 +57,14 @@ _decode_changes = msgspec.json.Decoder(_Change[msgspec.Raw]).decode_lines
 
 
 async def pages(
-    client: Client, path: str, kind: type[T], query: Query | None = None
+    client: Client, path: str, kind: type[T], query: Query | None = None, accept: str = JSON
 ) -> AsyncIterator[tuple[list[T], str]]:
     """Read a collection a page at a time. Yields the items and the list's resource version."""
     page_type: Any = _Page[kind]  # type: ignore[valid-type]
     token = ""
     while True:
-        body = await client.get(path, {**(query or {}), "limit": _PAGE, "continue": token})
+        paged: Query = {**(query or {}), "limit": _PAGE, "continue": token}
+        body = await client.get(path, paged, accept=accept)
         page: _Page[T] = msgspec.json.decode(body, type=page_type)
         yield page.items or [], page.metadata.resource_version
         if not (token := page.metadata.next_page):
@@ -76,7 +78,8 @@ class Informer(Generic[T]):
     is None for one that is gone, also when it went during an outage. `current` is set while the
     watch is connected. While it is clear, the copy may be behind. `on_recovery` is called when
     the watch is back after an outage, which is more than one broken connection that is mended at
-    once. `packed` trades a little time for much memory, in a large collection.
+    once. `packed` trades a little time for much memory, in a large collection. With
+    `metadata_only`, the API server sends nothing else.
     """
 
     def __init__(
@@ -89,6 +92,7 @@ class Informer(Generic[T]):
         on_recovery: Callable[[], None] = lambda: None,
         query: Query | None = None,
         packed: bool = False,
+        metadata_only: bool = False,
     ) -> None:
         self.objects: MutableMapping[str, T] = Packed(kind) if packed else {}
         self.current = asyncio.Event()
@@ -103,6 +107,8 @@ class Informer(Generic[T]):
         self._failures = 0  # calls that have failed in a row
         self._lost_at = math.inf
         self._query = dict(query or {})
+        self._accept_list = _METADATA % "List" if metadata_only else JSON
+        self._accept_item = _METADATA % "" if metadata_only else JSON
         self._version = ""  # empty while a list is needed
 
     async def run(self) -> None:
@@ -128,7 +134,8 @@ class Informer(Generic[T]):
 
     async def _list(self) -> None:
         gone, version = set(self.objects), ""
-        async for items, version in pages(self._client, self._path, self._kind, self._query):  # noqa: B007
+        listing = pages(self._client, self._path, self._kind, self._query, self._accept_list)
+        async for items, version in listing:  # noqa: B007
             for item in items:
                 gone.discard(item.metadata.uid)
                 self._store(item)
@@ -144,7 +151,9 @@ class Informer(Generic[T]):
             "resourceVersion": self._version,
             "timeoutSeconds": _WATCH_SECONDS,
         }
-        stream = self._client.stream(self._path, query, silence=_WATCH_SECONDS + 5)
+        stream = self._client.stream(
+            self._path, query, silence=_WATCH_SECONDS + 5, accept=self._accept_item
+        )
         async with aclosing(stream):
             async for lines in stream:
                 self.current.set()

@@ -13,13 +13,14 @@ from bide.runtime.agenda import Agenda
 from bide.runtime.cap import Cap
 from bide.runtime.judge import Case, Finding, Judge, Say, holds_no_work
 from bide.runtime.ledger import Ledger
+from bide.runtime.outlook import Outlook
 from bide.runtime.server import Server
 from bide.runtime.writes import write
 from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
-from bide.verdicts.steering import Patch, Remove, Replacement, Task
+from bide.verdicts.steering import Patch, Remove, Replacement, Standing, Task
 
 _AFTER_REFUSAL = 30.0
 # How long a pod keeps its place under the cap while its write meets conflicts.
@@ -48,32 +49,34 @@ class Actor:
         self._say = say
         self._may_act = may_act
         self._cap = Cap(server.actions_per_minute)
+        # A failed map leaves pods by the hundred, and must not use up the turns of runs that live.
+        self._leftover_cap = Cap(server.actions_per_minute)
         self._cap_notice = Cap(1)
         # Actions have turns of their own, so that a flood of clocks to store never delays one.
         self._action_turns = asyncio.Semaphore(16)
         self._clock_turns = asyncio.Semaphore(4)
 
-    def store(self, found: Finding, case: Case, now: float) -> None:
-        """Put the verdict and the clocks on the pod."""
+    def store(self, found: Finding, case: Case, outlook: Outlook, now: float) -> None:
+        """Put the verdict, the clocks and the outlook on the pod."""
         pod = found.pod
         passing = pod.finished or pod.metadata.deletion_timestamp
         if self._server.observe or not found.task.owned or passing:
             return
         if not self._resting(pod, case, now):
-            mark = Mark.of(pod, found.verdict, case.clocks)
+            mark = outlook.mark(pod, found.verdict, case.clocks)
             self._start(pod, case, partial(self._write, pod, Patch({}), mark, self._clock_turns))
 
-    def end(self, found: Finding, case: Case, now: float) -> None:
+    def end(self, found: Finding, case: Case, now: float) -> bool:
+        """End the pod, now or in its turn. Returns False if no adapter knows how."""
         pod, verdict = found.pod, found.verdict
         if self._server.observe:
             self._say(pod, "WouldEnd", "", f"{verdict.message} bide would end the pod now.")
-            return
+            return True
         mark = Mark.of(pod, verdict, case.clocks, ended_at=now)
         step = self._judge.ask("bide_end", pod, pod=pod, task=found.task, mark=mark, now=now)
         if step is None:
-            text = f"{verdict.message} bide leaves the pod alone, as no adapter can end it."
-            self._say(pod, "Fail", verdict.cause, text)
-        elif self._admit(pod, case, now):
+            return False
+        if self._admit(pod, case, now):
 
             async def begin() -> bool:
                 patch = step if isinstance(step, Patch) else Patch({})
@@ -82,6 +85,7 @@ class Actor:
                 return written
 
             self._start(pod, case, begin)
+        return True
 
     def go_on_ending(self, pod: Pod, task: Task, case: Case, mark: Mark, now: float) -> None:
         """Take the next step with a pod that is marked as ended. The cap has counted it already."""
@@ -96,40 +100,24 @@ class Actor:
         elif step and not self._resting(pod, case, now):
             self._start(pod, case, partial(self._write, pod, step, None, self._action_turns))
 
-    def resubmit(self, found: Finding, case: Case, now: float) -> None:
-        """Replace a pod that will not start where it is. If that cannot be done, end it."""
-        if self.replace(found, case, now):
-            return
-        if last_wait := found.diagnosis.cause.last_wait:
-            due = found.task_since + getattr(found.policy, last_wait).total_seconds()
-            if now < due:
-                self._agenda.add_at(found.pod.metadata.uid, due)
-                return
-        hint = f"{found.verdict.hint} The pod cannot be replaced without spending a retry."
-        verdict = msgspec.structs.replace(found.verdict, action=Action.FAIL, hint=hint)
-        self.end(msgspec.structs.replace(found, verdict=verdict), case, now)
-
     def finish_preemption(self, pod: Pod, case: Case, text: str, now: float) -> None:
         """Make the delete that the scheduler meant to, if the server was told that it may."""
-        if not self._server.finish_preemptions:
-            return
-        if self._server.observe:
-            self._say(pod, "WouldDelete", "", f"{text} bide would delete the pod now.")
-        elif self._admit(pod, case, now):
+        if self._server.finish_preemptions:
+            self._discard(pod, case, text, now, self._cap)
 
-            async def finish() -> bool:
-                if await self._delete(pod, None):
-                    self._say(pod, "Deleted", "", f"{text} bide deleted the pod.")
-                return True
+    def remove_leftover(self, pod: Pod, case: Case, why: str, now: float) -> None:
+        """Delete a pod that its engine has given up, and that has not started."""
+        text = f"{MESSAGE_PREFIX}this pod has not started, and must not, as {why}."
+        self._discard(pod, case, text, now, self._leftover_cap)
 
-            self._start(pod, case, finish)
-
-    def replace(self, found: Finding, case: Case, now: float) -> bool:
-        """Replace the pod, now or later, if its engine offers to. Returns whether it does."""
+    def offer(
+        self, found: Finding, case: Case, standing: Standing, now: float
+    ) -> Replacement | None:
+        """The engine's terms for replacing the pod, if it has any and the policy allows it."""
         pod, task, budget = found.pod, found.task, found.budget
         in_budget = found.spent.get(budget, 0) < getattr(found.policy, budget)
         if not (in_budget and case.replaceable and holds_no_work(task, case)):
-            return False
+            return None
         offer: Replacement | None = self._judge.ask(
             "bide_replace",
             pod,
@@ -138,14 +126,25 @@ class Actor:
             verdict=found.verdict,
             since=found.since,
             now=now,
+            standing=standing,
         )
         if offer is None or (offer.limit is not None and sum(found.spent.values()) >= offer.limit):
-            return False
+            return None
+        return offer
+
+    def replace(self, found: Finding, case: Case, offer: Replacement, now: float) -> None:
+        """Replace the pod, now or when the offer says."""
         if now < offer.at:
-            self._agenda.add_at(pod.metadata.uid, offer.at)
-        elif self._admit(pod, case, now):
-            self._start(pod, case, partial(self._replace, found, case, offer))
-        return True
+            self._agenda.add_at(found.pod.metadata.uid, offer.at)
+        elif self._admit(found.pod, case, now):
+            self._start(found.pod, case, partial(self._replace, found, case, offer))
+
+    def _discard(self, pod: Pod, case: Case, text: str, now: float, cap: Cap) -> None:
+        if self._server.observe:
+            self._say(pod, "WouldDelete", "", f"{text} bide would delete the pod now.")
+        elif self._admit(pod, case, now, cap):
+            said = partial(self._say, pod, "Deleted", "", f"{text} bide deleted the pod.")
+            self._start(pod, case, partial(self._remove, pod, said))
 
     async def _replace(self, found: Finding, case: Case, offer: Replacement) -> bool:
         pod, task, verdict, meta = found.pod, found.task, found.verdict, found.pod.metadata
@@ -171,16 +170,19 @@ class Actor:
             self._say(pod, "Replaced", "", f"{verdict.message} bide replaced the pod.")
         return True
 
-    async def _remove(self, pod: Pod) -> bool:
-        await self._delete(pod, None)
+    async def _remove(self, pod: Pod, on_accepted: Callable[[], None] = lambda: None) -> bool:
+        await self._delete(pod, None, on_accepted)
         return True
 
-    async def _delete(self, pod: Pod, grace_seconds: int | None) -> bool:
+    async def _delete(
+        self, pod: Pod, grace_seconds: int | None, on_accepted: Callable[[], None] = lambda: None
+    ) -> bool:
         return await self._server.reaper.remove(
             pod.metadata,
             grace_seconds=grace_seconds,
             only_unchanged=True,
             on_refusal=partial(self._report_refusal, pod),
+            on_accepted=on_accepted,
         )
 
     async def _write(
@@ -222,19 +224,20 @@ class Actor:
             self._agenda.add_at(pod.metadata.uid, case.not_before)
         return now < case.not_before
 
-    def _admit(self, pod: Pod, case: Case, now: float) -> bool:
+    def _admit(self, pod: Pod, case: Case, now: float, cap: Cap | None = None) -> bool:
         """Take a place under the cap, or arrange to ask again."""
+        cap = cap or self._cap
         if self._resting(pod, case, now):
             return False
         if now < case.admitted_until or self._server.observe:
             return True
-        if self._cap.take(now):
+        if cap.take(now):
             case.admitted_until = now + _ADMISSION
             return True
-        self._agenda.add_at(pod.metadata.uid, self._cap.next_free(now) + random.uniform(0, 1))
+        self._agenda.add_at(pod.metadata.uid, cap.next_free(now) + random.uniform(0, 1))
         if self._cap_notice.take(now):
             text = (
-                f"{MESSAGE_PREFIX}the cap of {self._cap.most} actions a minute in namespace "
+                f"{MESSAGE_PREFIX}the cap of {cap.most} actions a minute in namespace "
                 f"{pod.metadata.namespace} is reached, so this pod and others wait their turn."
             )
             self._say(pod, "Capped", "", text)

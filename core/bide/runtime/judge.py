@@ -7,6 +7,7 @@ from typing import Any
 
 import pluggy
 from msgspec import Struct
+from msgspec.structs import replace
 
 from bide.plugins import rules_of
 from bide.runtime.ledger import Entry
@@ -15,7 +16,7 @@ from bide.verdicts.clocks import Clocks, SharedClocks
 from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.mark import read_mark
-from bide.verdicts.objects import Pod
+from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy, SitePolicy
 from bide.verdicts.queue import ATTEMPT_LABEL
 from bide.verdicts.rules import diagnose_builtin
@@ -26,6 +27,8 @@ from bide.verdicts.steering import Task
 Say = Callable[[Pod, str, str, str], None]
 
 _NO_CLOCKS = Clocks()
+# Seconds that an Event may take to arrive, with both clocks right.
+_DELIVERY = 2.0
 _BUILT_IN_GROUPS = ("v1", "apps", "batch")
 
 
@@ -71,6 +74,16 @@ class Finding(Struct, frozen=True, gc=False):
     def budget(self) -> str:
         """The policy option that pays for a replacement."""
         return self.diagnosis.cause.budget
+
+    @property
+    def last_wait_ends(self) -> float:
+        """Until when a pod that is only suspected, and cannot be replaced, goes on waiting."""
+        option = self.diagnosis.cause.last_wait
+        return self.task_since + getattr(self.policy, option).total_seconds() if option else 0.0
+
+    def amended(self, **changes: object) -> "Finding":
+        """The same finding, with these fields of its verdict changed."""
+        return replace(self, verdict=replace(self.verdict, **changes))
 
 
 class Judge:
@@ -122,11 +135,11 @@ class Judge:
     ) -> Finding:
         if events := observation.events:
             self.note_starts(pod, case, [e.container for e in events if e.reason == "Started"])
-        diagnosis = self._diagnose(pod, observation)
+        diagnosis = _on_the_clusters_clock(self._diagnose(pod, observation), observation)
         case.clocks = case.clocks.after(diagnosis, pod, now)
         since = case.clocks.start_of(diagnosis, pod, now)
         task_since = since - entry.served_before(pod).get(diagnosis.clock, 0.0)
-        if diagnosis.cause.shared:
+        if diagnosis.cause.shared and diagnosis.cause.name not in task.unshared:
             task_since = self.shared.report(pod, diagnosis.clock, task_since, now)
         policy, spent = self._policy(pod), entry.spent_before(pod)
         verdict = decide(diagnosis, policy, History(task_since, spent), now)
@@ -150,6 +163,18 @@ class Judge:
         if problem:
             self._complain(pod, "BadPolicy", "", problem)
         return policy
+
+
+def _on_the_clusters_clock(diagnosis: Diagnosis, observation: Observation) -> Diagnosis:
+    """The diagnosis, with a time that a node's Event gave replaced by when that Event arrived.
+
+    A node whose clock is behind dates a trouble too early, and would so use up its grace.
+    """
+    if diagnosis.since is None or not (observation.pod and observation.pod.spec.node_name):
+        return diagnosis
+    sources = (e for e in observation.events if e.first_seen == diagnosis.since)
+    arrived = min((epoch(e.metadata.creation_timestamp) or 0.0 for e in sources), default=0.0)
+    return replace(diagnosis, since=arrived) if arrived > diagnosis.since + _DELIVERY else diagnosis
 
 
 @lru_cache(256)

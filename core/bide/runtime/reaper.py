@@ -36,16 +36,18 @@ class Reaper:
         grace_seconds: int | None = None,
         only_unchanged: bool = False,
         on_refusal: Callable[[ApiError], None] = lambda error: None,
+        on_accepted: Callable[[], None] = lambda: None,
     ) -> "asyncio.Future[bool]":
         """Delete the pod, whether or not the result is awaited. True once it is gone.
 
         With `only_unchanged`, a pod that has changed since `pod` was read stays, and the result
         is False. A delete that is refused goes to `on_refusal`, and is tried again, slowly.
+        `on_accepted` is called once the delete is in. On a lost node, the pod goes much later.
         """
         if pod.uid not in self._work:
             gone = asyncio.Event()
             task = asyncio.create_task(
-                self._see_through(pod, gone, grace_seconds, only_unchanged, on_refusal)
+                self._see_through(pod, gone, grace_seconds, only_unchanged, on_refusal, on_accepted)
             )
             self._work[pod.uid] = (task, gone)
             task.add_done_callback(lambda _: self._work.pop(pod.uid))
@@ -72,12 +74,13 @@ class Reaper:
         grace_seconds: int | None,
         only_unchanged: bool,
         on_refusal: Callable[[ApiError], None],
+        on_accepted: Callable[[], None],
     ) -> bool:
         guards = {"uid": pod.uid}
         if only_unchanged:
             guards["resourceVersion"] = pod.resource_version
         options: dict[str, Any] = {"preconditions": guards, "gracePeriodSeconds": grace_seconds}
-        failures = 0
+        failures, accepted = 0, False
         while not gone.is_set():
             try:
                 async with self._turns:
@@ -94,6 +97,9 @@ class Reaper:
                     on_refusal(error)
                     pause = _AFTER_REFUSAL
             else:
+                if not accepted:
+                    accepted = True
+                    on_accepted()
                 # Success only starts the termination. Asking again tells when it is over.
                 guards.pop("resourceVersion", None)
                 failures, pause = 0, _TERMINATION_CHECK

@@ -33,6 +33,8 @@ class Server:
     gate_address: str = ""
     reaper: Reaper = field(init=False)
     meters: Meters = field(init=False, default_factory=Meters)
+    # The parts whose permissions are missing, and have been reported as such.
+    lacking: set[str] = field(init=False, default_factory=set)
     _shared: dict[object, Any] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -16,18 +16,23 @@ from bide.runtime.event_index import EventIndex
 from bide.runtime.judge import Case, Finding, Judge, hands_off
 from bide.runtime.lease import Lease
 from bide.runtime.ledger import Ledger
+from bide.runtime.outlook import ENGINE_LAG, Outlook
 from bide.runtime.reporter import Reporter
+from bide.runtime.runs import UNKNOWN, Runs
 from bide.runtime.server import Server
 from bide.runtime.yunikorn import YuniKornPods
 from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
 from bide.verdicts.diagnosis import Action, Observation
-from bide.verdicts.mark import Mark, is_ignored, read_mark
-from bide.verdicts.objects import Metadata, Pod, timestamp
+from bide.verdicts.mark import is_ignored, read_mark
+from bide.verdicts.objects import Metadata, Pod, epoch
 from bide.verdicts.rules.yunikorn import SCHEDULER
-from bide.verdicts.steering import Task
+from bide.verdicts.steering import Standing, Task
 
 log = logging.getLogger(__name__)
+
+# Most pods start within this many seconds, and their runs need never be read.
+_USUAL_START = 3.0
 
 
 class Watcher:
@@ -44,6 +49,7 @@ class Watcher:
         self._now = client.clock.now
         self._reaper = server.reaper
         self._grace_for_deletes = server.site.defaults.fail_grace.total_seconds()
+        self._observing = server.observe
         self._on_verdict = on_verdict
         self._cases: dict[str, Case] = {}
         self._agenda = Agenda(self._now)
@@ -62,6 +68,7 @@ class Watcher:
             packed=True,
         )
         self._informers = (self._pods, self._events.informer, self._ledger.informer)
+        self._runs = Runs(server, namespace, self._pods.objects, self._agenda.add)
         self._judge = Judge(server.plugins, server.site, self._complain)
         # An observer changes nothing, so it need not lead, and must not keep another from leading.
         self._lease = (
@@ -76,7 +83,7 @@ class Watcher:
 
     async def run(self) -> None:
         async with self._tasks:
-            for loop in (*self._informers, self._reporter):
+            for loop in (*self._informers, self._reporter, self._runs):
                 self._tasks.create_task(loop.run())
             self._tasks.create_task(self._tidy())
             if self._lease:
@@ -123,11 +130,14 @@ class Watcher:
             known = case.started
             if started := [s.name for s in new.statuses if s.name not in known and s.has_started]:
                 self._judge.note_starts(new, case, started)
+            if new.finished:  # also on a replica that no longer leads, and looks at no pod
+                self._runs.forget(uid)
             self._agenda.add(uid)
         elif old:
             uid = old.metadata.uid
             self._cases.pop(uid, None)
             self._agenda.forget(uid)
+            self._runs.forget(uid)
             self._reaper.seen_gone(uid)
 
     def _on_recovery(self) -> None:
@@ -159,7 +169,10 @@ class Watcher:
         if mark and mark.ended_at is not None:
             self._on_verdict(pod, mark.verdict)
             case.tally = self._meter.judged(mark.verdict, case.tally)
-            self._actor.go_on_ending(pod, task, case, mark, now)
+            if (standing := self._standing(pod, task, case, now)) and standing.given_up:
+                self._remove_leftover(pod, task, case, standing, now)
+            else:
+                self._actor.go_on_ending(pod, task, case, mark, now)
             return
         entry = self._ledger.entry(pod, task)
         if pod.metadata.deletion_timestamp and entry.pod == uid:
@@ -167,37 +180,115 @@ class Watcher:
         overtaken = self._yunikorn.is_overtaken(pod)
         seen = Observation(pod, self._events.about(uid), None, overtaken, self._outage_ended)
         found = self._judge.examine(pod, task, seen, case, entry, now)
-        verdict = found.verdict
-        self._on_verdict(pod, verdict)
-        case.tally = self._meter.judged(verdict, case.tally)
-        if verdict.action is Action.NONE:
+        self._on_verdict(pod, found.verdict)
+        case.tally = self._meter.judged(found.verdict, case.tally)
+        standing = self._standing(pod, task, case, now, routine=found.diagnosis.cause.routine)
+        if standing and standing.given_up:
+            self._remove_leftover(pod, task, case, standing, now)
+        elif found.verdict.action is Action.NONE:
             if mark and mark.action is not Action.NONE:
-                self._actor.store(found, case, now)
-        elif verdict.action is Action.WAIT:
-            self._wait(found, case, mark, now)
-        elif found.diagnosis.cause is causes.DELETED:
-            return  # an engine that aborts a run deletes its pods by the thousand
-        elif why := hands_off(pod, task, case):
-            text = f"{verdict.message} bide leaves the pod alone, as {why}."
-            self._say(pod, verdict.action.title(), verdict.cause, text)
-        elif verdict.action is Action.FAIL:
-            self._actor.end(found, case, now)
-        else:
-            self._actor.resubmit(found, case, now)
+                self._actor.store(found, case, Outlook(), now)
+        elif found.verdict.action is Action.WAIT:
+            self._wait(found, case, standing, now)
+        elif found.diagnosis.cause is not causes.DELETED:  # an abort deletes pods by the thousand
+            self._act(found, case, standing, now)
 
-    def _wait(self, found: Finding, case: Case, mark: Mark | None, now: float) -> None:
+    def _standing(
+        self, pod: Pod, task: Task, case: Case, now: float, routine: bool = False
+    ) -> Standing | None:
+        """What the pod's run says of it, or None while that is being read."""
+        meta = pod.metadata
+        passed = pod.finished or meta.deletion_timestamp or not case.started.isdisjoint(task.main)
+        if passed or not task.owned:
+            self._runs.forget(meta.uid)
+            return UNKNOWN
+        if routine and now < (due := (epoch(meta.creation_timestamp) or 0.0) + _USUAL_START):
+            self._agenda.add_at(meta.uid, due)
+            return UNKNOWN
+        return self._runs.follow(pod, task)
+
+    def _remove_leftover(
+        self, pod: Pod, task: Task, case: Case, standing: Standing, now: float
+    ) -> None:
+        if self._runs.confirm(pod, task):
+            self._actor.remove_leftover(pod, case, standing.given_up, now)
+
+    def _wait(self, found: Finding, case: Case, standing: Standing | None, now: float) -> None:
         pod, verdict = found.pod, found.verdict
         if verdict.deadline is None:
             return
         self._agenda.add_at(pod.metadata.uid, verdict.deadline)
-        if found.diagnosis.cause.routine:
+        routine = found.diagnosis.cause.routine
+        # An engine that counts attempts may also charge one for a pull that is under way.
+        if standing is None or (routine and not standing.attempt):
             return
-        until = timestamp(verdict.deadline)
-        self._say(pod, "Wait", found.diagnosis.clock, f"{verdict.message} Waiting until {until}.")
-        if not hands_off(pod, found.task, case):
-            self._actor.replace(found, case, now)
-        if not case.writing and not (mark and mark.clocks == case.clocks):
-            self._actor.store(found, case, now)
+        why = self._hands_off(found, case, standing)
+        offer = None if why else self._actor.offer(found, case, standing, now)
+        if offer:
+            self._actor.replace(found, case, offer, now)
+        if routine:
+            return
+        limit = self._engine_limit(found, standing, now)
+        outlook = Outlook.of(verdict.deadline, why, limit, offer.at if offer else None)
+        text = f"{verdict.message} {outlook.sentence(verdict.deadline, self._observing)}"
+        self._say(pod, "Wait", found.diagnosis.clock + outlook.topic, text)
+        self._keep_current(found, case, outlook, now)
+
+    def _engine_limit(self, found: Finding, standing: Standing, now: float) -> float | None:
+        """When the engine will give the attempt up. A limit that it has let pass does not count."""
+        pod = found.pod
+        own = found.task.owned and self._judge.ask(
+            "bide_engine_deadline",
+            pod,
+            pod=pod,
+            task=found.task,
+            verdict=found.verdict,
+            since=found.since,
+        )
+        limit = min(
+            (t for t in (own, standing.deadline) if t and now < t + ENGINE_LAG), default=None
+        )
+        if limit:
+            self._agenda.add_at(pod.metadata.uid, limit + ENGINE_LAG)
+        return limit
+
+    def _act(self, found: Finding, case: Case, standing: Standing | None, now: float) -> None:
+        """The wait is over: replace the pod, end it, or say why neither is done."""
+        resubmit = found.verdict.action is Action.RESUBMIT
+        if standing is None and found.diagnosis.cause.outcome is Action.RESUBMIT:
+            return
+        standing = standing or UNKNOWN
+        if why := self._hands_off(found, case, standing):
+            self._leave_alone(found, case, why, now)
+        elif not resubmit:
+            self._end(found, case, now)
+        elif offer := self._actor.offer(found, case, standing, now):
+            self._actor.replace(found, case, offer, now)
+        elif now < (due := found.last_wait_ends):
+            self._wait(found.amended(action=Action.WAIT, deadline=due), case, standing, now)
+        else:
+            hint = f"{found.verdict.hint} The pod cannot be replaced without spending a retry."
+            self._end(found.amended(action=Action.FAIL, hint=hint), case, now)
+
+    def _hands_off(self, found: Finding, case: Case, standing: Standing) -> str:
+        resubmits = found.diagnosis.cause.outcome is Action.RESUBMIT
+        unsure = resubmits and self._runs.lacks_count(found.task, standing)
+        why = hands_off(found.pod, found.task, case)
+        return why or ("it cannot tell how many retries the task has left" if unsure else "")
+
+    def _end(self, found: Finding, case: Case, now: float) -> None:
+        if not self._actor.end(found, case, now):
+            self._leave_alone(found, case, "no adapter can end it", now)
+
+    def _leave_alone(self, found: Finding, case: Case, why: str, now: float) -> None:
+        verdict = found.verdict
+        text = f"{verdict.message} bide leaves the pod alone, as {why}."
+        self._say(found.pod, verdict.action.title(), verdict.cause, text)
+        self._keep_current(found, case, Outlook(why), now)
+
+    def _keep_current(self, found: Finding, case: Case, outlook: Outlook, now: float) -> None:
+        if not case.writing and not outlook.is_in(read_mark(found.pod), found.verdict, case.clocks):
+            self._actor.store(found, case, outlook, now)
 
     def _check_victim(self, pod: Pod, task: Task | None, case: Case, now: float) -> None:
         """YuniKorn tries once to delete a pod that it preempts, and its preemptor then starves."""

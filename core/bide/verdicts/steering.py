@@ -4,6 +4,7 @@ An adapter does no I/O. It looks at a pod and returns the next write that the po
 asked again when the pod has changed. So an ending carries on from wherever a restart left it.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -31,6 +32,8 @@ class Task(Struct, frozen=True, gc=False):
     helpers: tuple[str, ...] = ()
     # False for a pod that only belongs to a run, and that something else controls.
     owned: bool = True
+    # Causes whose grace this pod serves in full, though its run may share a clock for them.
+    unshared: tuple[str, ...] = ()
 
 
 class Patch(Struct, frozen=True):
@@ -61,6 +64,52 @@ class Replacement(Struct, frozen=True):
     limit: int | None = None
     # The delete's grace period.
     grace_seconds: int = 1
+
+
+class Attempt(Struct, frozen=True, gc=False):
+    """Which of its task's attempts a pod is, by the engine's count."""
+
+    # From 0.
+    number: int
+    # The earlier attempts that the engine has charged to the platform, and not to the user.
+    platform_failures: int
+    # How many attempts the task's definition allows. None if the run does not show it.
+    allowed: int | None
+
+
+class Standing(Struct, frozen=True, gc=False):
+    """What a run says of one of its pods that has not started. The defaults say nothing."""
+
+    # Why the engine no longer wants the pod, as a clause. The Watcher then removes it.
+    given_up: str = ""
+    attempt: Attempt | None = None
+    # When a timeout in the run's definition ends the attempt.
+    deadline: float | None = None
+
+
+class RunKind(Struct, frozen=True, kw_only=True):
+    """The resource that holds an engine's runs, and owns their pods."""
+
+    # As in `Task`.
+    engine: str
+    api_version: str
+    plural: str
+    # A label selector for the runs that have not ended.
+    live: str
+    # Whether the engine itself made this pod, for a step of the run that owns it.
+    made: Callable[[Pod], bool]
+    # From the run's JSON, and some pods with their last standings, the present standing of each.
+    # The JSON is a tenant's. If this raises, nothing is known of the pods.
+    read: Callable[[bytes, Sequence[tuple[Pod, Standing]]], Sequence[Standing]]
+    # What is lost if bide may not read the runs, as a clause.
+    without: str
+    # Whether a pod must not be replaced, or ended in place of that, unless its `Attempt` is known.
+    counts_attempts: bool = False
+
+    @property
+    def part(self) -> str:
+        """The name of the part, and so of the role, that reads the runs."""
+        return f"{self.engine}-runs"
 
 
 def pull_just_failed(pod: Pod, now: float) -> bool:
