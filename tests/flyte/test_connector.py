@@ -159,7 +159,7 @@ def test_an_exception_arrives_with_its_traceback(propeller, run, step, code, hea
     message = propeller.until(meta, phase)
     assert message.startswith("bide: ")
     assert message.endswith(TRACE)
-    wait_for(lambda: not run.pods())
+    wait_for(lambda: len(run.pods()) == bool(code))
 
 
 def test_a_task_with_outputs_leaves_its_stored_error_to_flyte(propeller, run):

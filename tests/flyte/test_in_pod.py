@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from flyteidl.core.errors_pb2 import ErrorDocument
 from flyteidl.core.literals_pb2 import LiteralMap
 from google.protobuf.json_format import MessageToDict
 from hypothesis import given, settings
@@ -59,6 +60,16 @@ def test_an_error_is_reported_with_its_kind(tmp_path, task, kind, expected, word
     assert "Traceback" in report.text
     assert words in report.text
     assert (tmp_path / "out/error.pb").exists()
+
+
+@pytest.mark.parametrize("kind", ["long", "recoverable"])
+def test_the_stored_error_ends_with_what_the_task_printed(tmp_path, kind):
+    _, report = run(tmp_path, in_a_pod.valued, kind)
+    stored = ErrorDocument.FromString((tmp_path / "out/error.pb").read_bytes()).error
+
+    assert stored.code.startswith("USER:")
+    for text in (stored.message, report.text):
+        assert text.endswith("The container's last words:\nstart number 1\n")
 
 
 def test_a_module_that_cannot_be_imported_is_reported(tmp_path):

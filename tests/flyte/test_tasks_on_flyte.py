@@ -209,10 +209,15 @@ def test_a_timeout_fails_the_task(runs):
     assert closure["phase"] == "TIMED_OUT" or "[40s] expired" in closure["error"]["message"]
 
 
-def test_no_pod_of_the_connector_outlives_success_failure_or_timeout(lab, runs):
+def test_only_failed_pods_of_the_connector_outlive_their_tasks(lab, runs):
+    def phases(run):
+        pods = lab.api.list("pods", run.namespace, labels="bide/attempt")
+        return {pod["status"]["phase"] for pod in pods}
+
     for run in (runs["tour"], runs["failures"]):
         assert records(lab.api, run.namespace)
-        wait_for(lambda run=run: not lab.api.list("pods", run.namespace, labels="bide/attempt"))
+        wait_for(lambda run=run: phases(run) <= {"Failed"})
+    assert phases(runs["failures"]) == {"Failed"}
 
 
 def test_a_namespace_that_is_not_served_fails_at_once_and_says_so(runs):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from bide import Policy
 from bide.runner import Runner
 from bide.verdicts import steering
 from tests.runner.helpers import Space, in_phase, until
@@ -48,3 +49,34 @@ async def test_the_main_containers_last_words_are_kept_and_its_sidecar_is_stoppe
         await space.emptied()
     assert (ended.phase, ended.exit_code) == ("failed", 7)
     assert ended.termination_message == "no such table\n"
+
+
+async def test_a_failure_carries_the_end_of_its_log_whether_or_not_its_pod_stays(lab, space):
+    chatty = shell(lab, "seq 5000; echo why >/dev/termination-log; echo the end; exit 3")
+    early = shell(lab, "true")
+    setup = {"name": "setup", "image": lab.busybox, "command": ["sh", "-c", "echo no data; exit 1"]}
+    early["spec"]["initContainers"] = [setup]
+    keep = {"policy": Policy(keep_failed="1h"), "main_container": "main"}
+    async with Runner.start(space.name, lab.kubeconfig) as runner:
+        attempts = [
+            await runner.submit(key, manifest, namespace=space.name, **options)
+            for key, manifest, options in (
+                ("kept", chatty, keep),
+                ("early", early, keep),
+                ("gone", chatty, {}),
+            )
+        ]
+        kept, early, gone = [await runner.wait(space.name, each.name) for each in attempts]
+
+        def phases():
+            return {each["metadata"]["name"]: each["status"]["phase"] for each in space.pods()}
+
+        await until(lambda: phases() == {kept.pod: "Failed", early.pod: "Failed"})
+        path = f"/api/v1/namespaces/{space.name}/pods/{kept.pod}/log"
+        assert lab.api.request("GET", path).text.startswith("1\n2\n")
+        for each in attempts:
+            await runner.forget(space.name, each.name)
+        await space.emptied()
+    assert kept.log_tail == gone.log_tail
+    assert gone.log_tail.endswith("4999\n5000\nthe end\n")
+    assert (gone.termination_message, early.log_tail) == ("why\n", "no data\n")

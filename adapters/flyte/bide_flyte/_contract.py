@@ -21,6 +21,9 @@ SYSTEM_ERROR = "flytekit-system-error"
 REPORT_PATH = "BIDE_REPORT_PATH"
 REPORT_BYTES = "BIDE_REPORT_BYTES"
 
+# In an error's text, what stands before the end of the container's log.
+LAST_WORDS = "\nThe container's last words:\n"
+
 _HEADER = "flytekit-error/1 "
 _GAP = b"\n    [... cut to fit; the whole text is in the attempt's error.pb ...]\n"
 

@@ -51,10 +51,9 @@ class _Connector(AsyncConnectorBase):
         async def run() -> None:
             async with Client.connect() as client, asyncio.TaskGroup() as tasks:
                 server = Server(client, installed_plugins(), namespaces, site)
-                runner = Runner.of(server)
+                runner, handler = Runner.of(server), Handler(server, defaults, logs)
                 tasks.create_task(runner.run())
                 await runner.ready.wait()
-                handler = Handler(server, defaults, logs)
                 started.set_result((handler, asyncio.get_running_loop()))
                 await handler.sweep()
 

@@ -7,7 +7,10 @@ before the user's code, even if that code cannot be imported.
 
 import atexit
 import os
+import re
 import sys
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +21,14 @@ from flytekit.core.constants import ERROR_FILE_NAME
 from flytekit.tools.module_loader import load_object_from_module
 
 from bide.errors import BideError
-from bide_flyte._contract import REPORT_BYTES, REPORT_PATH, TASK_TYPE, Kind, Report
+from bide_flyte._contract import LAST_WORDS, REPORT_BYTES, REPORT_PATH, TASK_TYPE, Kind, Report
 
 __all__ = ["resolver"]
+
+# How much of the task's output its error carries, and of how many writes that may consist.
+_TAIL_BYTES, _TAIL_WRITES = 1200, 400
+# How flytekit begins to log an error that it has caught. The error's own text has all the rest.
+_CAUGHT = re.compile(r"Exception when executing task|!! Begin [\w -]+ Captured by Flyte")
 
 
 class _Resolver:
@@ -36,11 +44,13 @@ class _Resolver:
                 "task_config=Bide(...)."
             )
         context: Any = FlyteContextManager.current_context()
-        atexit.register(self._report, Path(context.execution_state.engine_dir, ERROR_FILE_NAME))
+        error_file = Path(context.execution_state.engine_dir, ERROR_FILE_NAME)
+        atexit.register(self._report, error_file)
         _follow_earlier_pods(context.file_access, context.user_space_params)
         location, *arguments = loader_args
         task = load_object_from_module(location).load_task(loader_args=arguments)
         self._flyte_reads_errors = bool(task.interface.to_flyte_idl().outputs.variables)
+        _add_last_words(context.file_access, error_file)
         return task
 
     def _report(self, error_file: Path) -> None:
@@ -57,6 +67,48 @@ class _Resolver:
             kind = Kind.RECOVERABLE
         report = Report(kind, error.message).encode(int(os.environ[REPORT_BYTES]))
         Path(os.environ[REPORT_PATH]).write_bytes(report)
+
+
+def _add_last_words(storage: Any, error_file: Path) -> None:
+    """Have the error that flytekit stores end with what the task last printed.
+
+    For a task with outputs, Flyte shows that file and nothing that the connector says.
+    """
+    writes: deque[str] = deque(maxlen=_TAIL_WRITES)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):  # the task's module has put something odd in its place
+            _overhear(stream, writes)
+    put_data = storage.put_data
+
+    def put_with_last_words(source: Any, *arguments: Any, **options: Any) -> Any:
+        if source == str(error_file.parent) and error_file.exists():
+            printed = "".join(list(writes))
+            if caught := _CAUGHT.search(printed):
+                printed = printed[: printed.rfind("\n", 0, caught.start()) + 1]
+            if printed.strip():
+                document = ErrorDocument.FromString(error_file.read_bytes())
+                tail = printed.encode(errors="replace")[-_TAIL_BYTES:].decode(errors="ignore")
+                document.error.message += LAST_WORDS + tail
+                error_file.write_bytes(document.SerializeToString())
+        return put_data(source, *arguments, **options)
+
+    storage.put_data = put_with_last_words
+
+
+def _overhear(stream: Any, writes: deque[str]) -> None:
+    """The stream stays the same object, so whoever holds it already is heard too."""
+    write = stream.write
+
+    def write_and_note(text: str) -> Any:
+        written = write(text)
+        writes.append(text if len(text) <= 2 * _TAIL_BYTES else _both_ends(text))
+        return written
+
+    stream.write = write_and_note
+
+
+def _both_ends(text: str) -> str:
+    return f"{text[:_TAIL_BYTES]} ... {text[-_TAIL_BYTES:]}"
 
 
 def _follow_earlier_pods(storage: Any, parameters: Any) -> None:

@@ -46,6 +46,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     termination_message: str = ""
     # While it waits for quota: 1 if it is next.
     place: int | None = None
+    # The end of a failed attempt's log, if it could be read.
+    log_tail: str = ""
 
     @property
     def finished(self) -> bool:

@@ -13,10 +13,10 @@ from bide.runner._record import Leaving, Record, State
 from bide.verdicts import causes
 from bide.verdicts.clocks import Clocks, SharedClocks
 from bide.verdicts.decision import History, Verdict, decide
-from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.duration import format_duration
 from bide.verdicts.objects import Event, Metadata, Pod, Terminated, epoch
-from bide.verdicts.policy import SitePolicy
+from bide.verdicts.policy import POLICY_PROBLEM_ANNOTATION, SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.steering import new_pod_pulls_sooner
@@ -75,6 +75,8 @@ class Judgement:
                 return _next_pod(state, state.leaving)
             return self._await_end(record, state, pod, state.leaving.verdict.cause, now)
 
+        if problem := pod.metadata.annotations.get(POLICY_PROBLEM_ANNOTATION):
+            self._complain(record, "BadPolicy", excerpt(problem))
         main = record.request.main_container
         diagnosis = self._diagnose_pod(record, pod, events)
         clocks = state.clocks.after(diagnosis, pod, now)

@@ -12,7 +12,8 @@ What keeps a task from running twice:
 import asyncio
 import logging
 import random
-import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 
 import msgspec
 from msgspec.structs import replace
@@ -21,7 +22,9 @@ from bide.kube import ApiError, core_path
 from bide.kube.backoff import pause_after
 from bide.runner._attempt import Attempt, Phase, RunnerError
 from bide.runner._judgement import Judgement, timed_out, vanished
+from bide.runner._keeping import Keeper
 from bide.runner._launcher import Launcher
+from bide.runner._logs import read_log_tail
 from bide.runner._metering import count_change, present
 from bide.runner._pods import Pods
 from bide.runner._record import Record, State, aborted
@@ -45,15 +48,22 @@ _CALLS_AT_ONCE = 16
 _LOOK_UP_EVERY = 5.0
 # Most pods are past their first states by then, which spares the record a write or two.
 _SETTLE = 0.5
+_ASK_AGAIN = 3.0
 _ROUTINE = {name for name, cause in causes.CAUSES.items() if cause.routine}
+
+# Says whether an attempt's next pod is wanted now.
+Check = Callable[[Attempt], Awaitable[bool]]
+# The name of the attempt that the present task is launching.
+_LAUNCHING: ContextVar[str] = ContextVar("launching")
 
 
 class Reconciler:
-    def __init__(self, server: Server, namespace: str) -> None:
+    def __init__(self, server: Server, namespace: str, checks: Sequence[Check] = ()) -> None:
         client = server.client
         self.ready = asyncio.Event()
         self._server, self._namespace = server, namespace
-        self._agenda = Agenda()
+        self._checks, self._now = checks, client.clock.now
+        self._agenda = Agenda(self._now)
         self.store = Store(client, namespace, self._agenda.add)
         self._pods = Pods(client, namespace, self._on_pod, self._agenda.add)
         self._reporter = Reporter(client, namespace)
@@ -65,9 +75,10 @@ class Reconciler:
             self._agenda,
             self._judgement,
             self._save,
-            self._may_write,
+            self._may_create,
         )
         self._lease = Lease(client, namespace, RUNNER_LEASE, self._look_at_all)
+        self._keeper = Keeper(server, namespace, self._agenda.add, lambda: self._lease.held)
         if server.gate_address:
             self._lease.identity += f"@{server.gate_address}"
         self._informers = (
@@ -79,6 +90,7 @@ class Reconciler:
         # The attempts that are in a step, and whether each has changed since the step began.
         self._busy: dict[str, bool] = {}
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._log_reads = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._cap, self._cap_notice = Cap(server.actions_per_minute), Cap(1)
         self._meter = meter = server.meters.of("runner", namespace)
         meter.follow(self.ready, self._informers, self._lease)
@@ -87,7 +99,7 @@ class Reconciler:
     async def run(self) -> None:
         loops = (self.store.informer, *self._pods.informers, self._launcher.quotas, self._reporter)
         async with asyncio.TaskGroup() as tasks:
-            for loop in (*loops, self._lease):
+            for loop in (*loops, self._keeper, self._lease):
                 tasks.create_task(loop.run())
             tasks.create_task(self._tidy())
             await self._lease.contested.wait()
@@ -114,7 +126,7 @@ class Reconciler:
     def has_leftovers(self) -> bool:
         """Whether a pod of an attempt that is over has yet to be told to go."""
         return any(
-            not pod.metadata.deletion_timestamp
+            not pod.metadata.deletion_timestamp and not (record and self._keeper.keeps(record, pod))
             for name, pods in self._pods.by_record.items()
             if not (record := self.store.records.get(name)) or record.state.phase.finished
             for pod in pods.values()
@@ -133,7 +145,7 @@ class Reconciler:
     async def _tidy(self) -> None:
         while True:
             await asyncio.sleep(5)
-            self._judgement.shared.forget_stale(time.time())
+            self._judgement.shared.forget_stale(self._now())
             if not self._lease.held:  # a former leader must not hold places in the shared queue
                 for name in self._work:
                     self._agenda.add(name)
@@ -147,6 +159,7 @@ class Reconciler:
         record, work = self.store.records.get(name), self._work.get(name)
         if gone:
             self._server.reaper.seen_gone(pod.metadata.uid)
+            self._keeper.forget(name)
         elif work:
             self._launcher.observe(pod)
         if record and work and record.generation_of(pod) == record.state.generation:
@@ -157,6 +170,27 @@ class Reconciler:
     async def _may_write(self) -> bool:
         await self.store.quiet()
         return self._lease.held
+
+    async def _may_create(self) -> bool:
+        """The launcher's `may_write`. Its last call before a create is put to the checks."""
+        name = _LAUNCHING.get()
+        if not await self._may_write() or not (record := self.store.records.get(name)):
+            return False
+        for is_wanted in self._checks if record.state.sent else ():
+            if not await is_wanted(record.attempt()):
+                self._work[name].unwanted = True
+                return False
+        record = self.store.records.get(name)
+        return bool(record and not record.state.phase.finished and self._lease.held)
+
+    async def _launch(self, record: Record, work: Work) -> None:
+        name = record.metadata.name
+        _LAUNCHING.set(name)
+        await self._launcher.launch(record, work)
+        if work.unwanted:
+            self._launcher.leave(work)
+            work.unwanted, work.not_before = False, self._now() + _ASK_AGAIN
+            self._agenda.add_at(name, work.not_before)
 
     async def _look_at(self, name: str) -> None:
         try:
@@ -172,7 +206,7 @@ class Reconciler:
                 self._say(
                     name, None, "Refused", f"the API server refuses what bide must do: {error}"
                 )
-            self._agenda.add_at(name, time.time() + pause)
+            self._agenda.add_at(name, self._now() + pause)
         except RunnerError:
             self._close(name)  # its record cannot be read, which the store has reported
         except Exception:  # a record can be edited into any shape, and others are waiting
@@ -186,7 +220,8 @@ class Reconciler:
         record, strays = await self._sweep(name)
         work = self._work.get(name)
         if not record or record.state.phase.finished:
-            if work and work.pod and not work.gone:
+            watched = self._pods.by_record.get(name, {})  # those have been swept
+            if work and work.pod and not work.gone and work.pod.metadata.uid not in watched:
                 self._remove(name, work.pod)
             self._close(name)
             return
@@ -197,7 +232,7 @@ class Reconciler:
             await self._save(record, aborted(record.state, "its record is being deleted"))
             return
         await self._find_pod(record, work)
-        now = time.time()
+        now = self._now()
         if record.request.timeout:
             self._ring(name, record.request.submitted + record.request.timeout)
         if work.pod:
@@ -213,7 +248,7 @@ class Reconciler:
             )
             await self._save(record, self._judgement.without_pod(record, taken, now))
         else:
-            await self._launcher.launch(record, work)
+            await self._launch(record, work)
 
     async def _sweep(self, name: str) -> tuple[Record | None, bool]:
         """Delete the pods that are done with. Returns the record, and whether any is another's."""
@@ -224,11 +259,15 @@ class Reconciler:
                 record = await self.store.read(name)  # the watch on records may be behind
             self._busy[name] = True  # look again, at whatever has come meanwhile
         for pod in pods:
-            number = record.generation_of(pod) if record else None
-            wanted = record and not record.state.phase.finished
-            if not (record and wanted) or number is None or number < record.state.generation:
+            if not (record and self._stays(record, pod)):
                 self._remove(name, pod)
         return record, any(not record or record.generation_of(pod) is None for pod in pods)
+
+    def _stays(self, record: Record, pod: Pod) -> bool:
+        if record.state.phase.finished:
+            return self._keeper.keeps(record, pod)
+        number = record.generation_of(pod)
+        return number is not None and number >= record.state.generation
 
     async def _find_pod(self, record: Record, work: Work) -> None:
         """Bring `work.pod` up to date: from the watch, or else from the server."""
@@ -242,11 +281,11 @@ class Reconciler:
         due = work.looked_up + _LOOK_UP_EVERY if work.pod else work.not_before
         if work.gone or not (work.pod or state.pod_uid or (state.sent and work.unsure)):
             return
-        if time.time() >= due or (state.pod_uid and not work.pod):
+        if self._now() >= due or (state.pod_uid and not work.pod):
             async with self._calls:
                 await self.store.quiet()
                 found = await self._read_pod(record)
-            work.unsure, work.looked_up, due = False, time.time(), time.time() + _LOOK_UP_EVERY
+            work.unsure, work.looked_up, due = False, self._now(), self._now() + _LOOK_UP_EVERY
             if found and not work.gone:
                 work.pod = found
             elif work.pod or state.pod_uid:
@@ -271,7 +310,7 @@ class Reconciler:
     async def _follow(self, record: Record, work: Work) -> None:
         name = record.metadata.name
         async with self._calls:  # judged only now, so that a backlog skips the states between
-            pod, now, old = work.pod, time.time(), record.state
+            pod, now, old = work.pod, self._now(), record.state
             if not pod or self.store.records.get(name) is not record:
                 return
             events = self._pods.events.about(pod.metadata.uid)
@@ -285,15 +324,25 @@ class Reconciler:
             ):
                 state = old
             state = timed_out(record, state, now)
+            failed = state.phase is Phase.FAILED and not work.gone
             passing = state.phase is Phase.STARTING and state.verdict.cause in _ROUTINE
             if passing and now < work.looked_up + _SETTLE:
                 self._agenda.add_at(name, work.looked_up + _SETTLE)
-            elif await self._save(record, state, pod) and live and state.leaving:
+            elif not failed and await self._save(record, state, pod) and live and state.leaving:
                 self._remove(name, pod, only_unchanged=True)
+        if failed:
+            await self._save_failure(record, replace(state, failed_at=now), pod)
+
+    async def _save_failure(self, record: Record, state: State, pod: Pod) -> None:
+        """Logs are read in turns of their own, so that a silent node delays no other call."""
+        async with self._log_reads:
+            tail = await read_log_tail(self._server.client, pod, record.request.main_container)
+        async with self._calls:
+            await self._save(record, replace(state, log_tail=tail), pod)
 
     def _admit(self, name: str, pod: Pod) -> bool:
         """Take a place under the cap on ending and replacing pods, or arrange to ask again."""
-        if self._cap.take(now := time.time()):
+        if self._cap.take(now := self._now()):
             return True
         self._agenda.add_at(name, self._cap.next_free(now) + random.uniform(0, 1))
         if self._cap_notice.take(now):
@@ -320,8 +369,8 @@ class Reconciler:
 
     def _ring(self, name: str, when: float) -> None:
         """A deadline that has passed was judged in this step, unless it passed during the step."""
-        if when > time.time() - 1:
-            self._agenda.add_at(name, max(when, time.time() + 0.05))
+        if when > self._now() - 1:
+            self._agenda.add_at(name, max(when, self._now() + 0.05))
 
     def _remove(self, name: str, pod: Pod, *, only_unchanged: bool = False) -> None:
         reaper = self._server.reaper

@@ -33,6 +33,8 @@ class Request(Struct, frozen=True, gc=False):
     submitted: float
     main_container: str | None = None
     timeout: float | None = None
+    # Whether `keep_failed` has its default where no policy gives it, and not 0.
+    keep_by_default: bool = False
 
 
 class Leaving(Struct, frozen=True, gc=False):
@@ -59,6 +61,9 @@ class State(Struct, frozen=True, gc=False, omit_defaults=True):
     place: int | None = None
     exit_code: int | None = None
     termination_message: str = ""
+    # For an attempt that failed with a pod: when, and the end of that pod's log.
+    failed_at: float | None = None
+    log_tail: str = ""
 
 
 class ConfigMap(Fields, frozen=True):
@@ -111,6 +116,7 @@ class Record(Struct, frozen=True, gc=False):
             exit_code=state.exit_code,
             termination_message=state.termination_message,
             place=state.place,
+            log_tail=state.log_tail,
         )
 
 

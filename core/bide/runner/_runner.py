@@ -27,7 +27,7 @@ from bide.kube import ApiError, Client
 from bide.kube.backoff import pause_after
 from bide.plugins import installed_plugins
 from bide.runner._attempt import Attempt, RunnerError
-from bide.runner._reconciler import Reconciler
+from bide.runner._reconciler import Check, Reconciler
 from bide.runner._record import RECORD_NAME, Record, aborted
 from bide.runner._store import Store
 from bide.runner._submission import new_record
@@ -58,7 +58,10 @@ class Runner:
             raise RunnerError("an observer changes nothing, so it cannot run pods: drop --observe")
         self.ready = asyncio.Event()
         self._server = server
-        self._reconcilers = {name: Reconciler(server, name) for name in server.namespaces}
+        self._checks: list[Check] = []
+        self._reconcilers = {
+            name: Reconciler(server, name, self._checks) for name in server.namespaces
+        }
         self._running = asyncio.Lock()
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
 
@@ -78,8 +81,9 @@ class Runner:
     ) -> AsyncIterator[Self]:
         """Run a Runner for the length of a block. `policy` lies beneath each task's own.
 
-        Leaving it waits up to a minute for the pods of finished attempts to be deleted.
-        Attempts that have not finished by then carry on under the next Runner.
+        Leaving it waits up to a minute for the pods of finished attempts to be deleted,
+        but for those that `keep_failed` keeps. Attempts that have not finished by then carry on
+        under the next Runner.
         """
         names = (namespaces,) if isinstance(namespaces, str) else tuple(dict.fromkeys(namespaces))
         site = SitePolicy(policy or _DEFAULT_POLICY)
@@ -108,6 +112,14 @@ class Runner:
                 while any(each.has_leftovers() for each in self._reconcilers.values()):
                     await asyncio.sleep(0.05)
 
+    def ask_before_each_pod(self, is_wanted: Check) -> None:
+        """Create a pod only right after `await is_wanted(attempt)` is true. Call this before `run`.
+
+        An attempt that is not wanted gives up its turn, and is asked about again until it is
+        wanted or aborted.
+        """
+        self._checks.append(is_wanted)
+
     async def run(self) -> None:
         """Serve the server's namespaces until cancelled."""
         async with self._running, asyncio.TaskGroup() as tasks:
@@ -128,13 +140,16 @@ class Runner:
         claimant: str | None = None,
         main_container: str | None = None,
         timeout: str | timedelta | float | None = None,
+        keep_by_default: bool = False,
     ) -> Attempt:
         """Store a task, and return. A `key` that was submitted before gives that attempt again.
 
         `manifest` is a Pod, of which the labels, annotations and spec are used. `owner` is an
         ownerReference: the record and its pod go when that object does. Tasks with one `claimant`
         share one turn in the queue; by default, those with one owner do. When `main_container`
-        ends, the attempt does, whatever the other containers do. `timeout` runs from now.
+        ends, the attempt does, whatever the other containers do. `timeout` runs from now. A failed
+        pod stays if a policy gives `keep_failed`, or with `keep_by_default` for that option's
+        default.
         """
         store = self._store(namespace)
         body = new_record(
@@ -146,7 +161,8 @@ class Runner:
             claimant=claimant,
             main_container=main_container,
             timeout=timeout,
-            now=time.time(),
+            now=self._server.client.clock.now(),
+            keep_by_default=keep_by_default,
         )
         name, sent = body["metadata"]["name"], False
 

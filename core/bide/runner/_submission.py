@@ -12,7 +12,7 @@ from bide.verdicts.duration import DurationError, parse_duration
 from bide.verdicts.objects import Pod
 from bide.verdicts.policy import Policy
 
-# A ConfigMap holds 1 MiB. The rest is left for the state.
+# A ConfigMap holds 1 MiB. The rest is left for the state, which is largest once this has gone.
 _LARGEST = 1000 * 1024
 _OWNER_FIELDS = ("apiVersion", "kind", "name", "uid")
 
@@ -28,6 +28,7 @@ def new_record(
     main_container: str | None,
     timeout: str | timedelta | float | None,
     now: float,
+    keep_by_default: bool = False,
 ) -> dict[str, Any]:
     if not isinstance(key, str) or not key:
         raise RunnerError(f"key must be some text, not {key!r}")
@@ -42,7 +43,14 @@ def new_record(
     if claimant is None:
         claimant = owner["uid"] if owner else ""
     request = Request(
-        FORMAT_VERSION, key, claimant, policy.to_json(), now, main_container, _seconds(timeout)
+        FORMAT_VERSION,
+        key,
+        claimant,
+        policy.to_json(),
+        now,
+        main_container,
+        _seconds(timeout),
+        bool(keep_by_default),
     )
     try:
         data = {

@@ -36,4 +36,6 @@ class Work:
     not_before: float = 0.0
     # The server has refused its turn, which it gives back at `not_before`.
     refused: bool = False
+    # A check has just said that its pod is not wanted now.
+    unwanted: bool = False
     said: set[str] = field(default_factory=set)

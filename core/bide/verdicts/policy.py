@@ -12,6 +12,8 @@ from bide.errors import BideError
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
 
 POLICY_ANNOTATION = "bide/policy"
+# Where several stored policies were merged into a pod's own: what had to be skipped in them.
+POLICY_PROBLEM_ANNOTATION = "bide/policy-problem"
 FORMAT_VERSION = 1
 _LONGEST_FILE = 16_000  # tomllib takes quadratic time over a long dotted key
 _FAULTS_NAMED = 3
@@ -173,11 +175,15 @@ def read_stored(text: str | None) -> StoredPolicy:
     it cannot read, is skipped, and the others still hold.
     """
     try:
-        options = {} if text is None else _options_in(_loaded(text))
+        return read_known_options("{}" if text is None else text)
     except PolicyError as error:
         return StoredPolicy(Policy(), f"{POLICY_ANNOTATION} is left out, as {error}")
+
+
+def read_known_options(text: str) -> StoredPolicy:
+    """As `read_stored`, but text that is no policy of this version raises `PolicyError`."""
     usable, faults = {}, []
-    for name, value in options.items():
+    for name, value in _options_in(_loaded(text)).items():
         try:
             _checked(name, value)
             usable[name] = value

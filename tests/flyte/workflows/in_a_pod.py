@@ -11,6 +11,7 @@ def work(kind):
     checkpoint = flytekit.current_context().checkpoint
     starts = int(checkpoint.read() or 0) + 1
     checkpoint.write(str(starts).encode())
+    print(f"start number {starts}")
     if kind == "long":
         raise ValueError("é" * 9000 + " the end")
     if kind == "recoverable":

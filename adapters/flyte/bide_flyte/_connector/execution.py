@@ -16,7 +16,11 @@ from bide.verdicts.objects import Fields, Metadata
 KIND = "flyteworkflow"
 _GROUP = "flyte.lyft.com/v1alpha1"
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
-_ENDED = (3, 5, 6)  # Succeeded, Failed, Aborted. In Failing, an `on_failure` task may yet start.
+_ENDED = (3, 5, 6)  # Succeeded, Failed, Aborted. After Failing, an `on_failure` task may yet start.
+_FAILING = 4
+# A node's phases: Failing, Failed, RetryableFailure, TimingOut and TimedOut.
+_NODE_GIVEN_UP = (3, 6, 8, 9, 10)
+_DYNAMIC_NODES = "dynamic-node"
 # An API server that has just started may not yet know our role, or Flyte's resource. Such an
 # answer is believed only after this many more, which take about 15 s.
 _DOUBTS = 12
@@ -32,8 +36,22 @@ class _Id(Struct):
     name: str = ""
 
 
-class _Status(Struct):
+class _NodeStatus(Fields, frozen=True):
     phase: int = 0
+    attempts: int = 0
+    sub_node_status: "dict[str, _NodeStatus | None] | None" = None
+
+    @property
+    def children(self) -> "dict[str, _NodeStatus | None]":
+        nodes = self.sub_node_status or {}
+        dynamic = nodes.get(_DYNAMIC_NODES)
+        return dynamic.children if dynamic else nodes
+
+
+class _Status(Fields, frozen=True):
+    phase: int = 0
+    data_dir: str = ""
+    node_status: dict[str, _NodeStatus | None] | None = None
 
 
 class _RunAs(Struct):
@@ -75,6 +93,28 @@ class Execution(Fields, frozen=True):
     def is_live(self) -> bool:
         ended = self.status is not None and self.status.phase in _ENDED
         return not ended and not self.metadata.deletion_timestamp
+
+    def is_giving_up(self, output_prefix: str) -> bool:
+        """Whether Flyte has resolved to stop the attempt with this prefix, and a Delete is due.
+
+        The prefix is `DATA_DIR/NODE/data/ATTEMPT`, and then `/NODE/ATTEMPT` for each level below.
+        """
+        if not (status := self.status):
+            return False
+        if status.phase == _FAILING:
+            return True
+        if not status.data_dir or not output_prefix.startswith(f"{status.data_dir}/"):
+            return False
+        path = output_prefix.removeprefix(f"{status.data_dir}/").replace("/data/", "/", 1)
+        steps, nodes = path.split("/"), status.node_status or {}
+        for name, attempt in zip(steps[::2], steps[1::2], strict=False):
+            if not (node := nodes.get(name)):
+                break
+            retried = attempt.isdecimal() and node.attempts > int(attempt)
+            if retried or node.phase in _NODE_GIVEN_UP:
+                return True
+            nodes = node.children
+        return False
 
     @property
     def reference(self) -> dict[str, str]:

@@ -18,7 +18,7 @@ from bide.runner import Attempt, Runner, RunnerError
 from bide.runtime.server import Server
 from bide.verdicts.decision import MESSAGE_PREFIX
 from bide_flyte._connector.defaults import Defaults
-from bide_flyte._connector.execution import KIND, Refusal, read_execution
+from bide_flyte._connector.execution import KIND, Execution, Refusal, read_execution
 from bide_flyte._connector.manifest import task_pod
 from bide_flyte._connector.phases import show
 from bide_flyte._connector.ticket import FORMAT_VERSION, Ticket
@@ -29,12 +29,17 @@ _SWEEP_EVERY = 15.0
 
 
 class Handler:
-    """`logs` is the address of a pod's logs, with `{namespace}`, `{pod}` and `{attempt}`."""
+    """`logs` is the address of a pod's logs, with `{namespace}`, `{pod}` and `{attempt}`.
+
+    Make it before the Runner runs, so that no pod of an execution that has ended starts first.
+    """
 
     def __init__(self, server: Server, defaults: Defaults, logs: str) -> None:
         self._runner, self._client = Runner.of(server), server.client
         self._namespaces = server.namespaces
         self._defaults, self._logs = defaults, logs
+        self._reads: dict[tuple[str, str], asyncio.Task[Execution | None]] = {}
+        self._runner.ask_before_each_pod(self._is_wanted)
 
     async def create(self, request: CreateTaskRequest) -> Ticket:
         try:
@@ -116,6 +121,7 @@ class Handler:
             policy=pod.policy,
             owner=execution.reference,
             main_container=pod.main_container,
+            keep_by_default=True,
         )
         outputs = bool(request.template.interface.outputs.variables)
         return Ticket(
@@ -130,6 +136,35 @@ class Handler:
         attempt = await self._runner.get(ticket.namespace, ticket.name)
         return attempt if attempt and _execution_of(attempt)[1] == ticket.owner != "" else None
 
+    async def _is_wanted(self, attempt: Attempt) -> bool:
+        """Flyte's Delete can be late, as after an outage, so look before each pod is made."""
+        name, uid = _execution_of(attempt)
+        if not name:
+            return True
+        try:
+            execution = await self._read(attempt.namespace, name)
+        except Refusal as error:
+            log.warning("%s/%s starts unchecked: %s", attempt.namespace, attempt.name, error)
+            return True
+        if not execution or execution.metadata.uid != uid:
+            return False  # the cluster is about to delete the record
+        if not execution.is_live:
+            await self._abort_ended(attempt)
+            return False
+        return not execution.is_giving_up(attempt.key.removeprefix(f"{uid}/"))
+
+    async def _read(self, namespace: str, name: str) -> Execution | None:
+        """The pods of a fan-out share a read that is under way."""
+        key = (namespace, name)
+        if key not in self._reads:
+            self._reads[key] = asyncio.create_task(read_execution(self._client, namespace, name))
+            self._reads[key].add_done_callback(lambda _: self._reads.pop(key))
+        return await asyncio.shield(self._reads[key])
+
+    async def _abort_ended(self, attempt: Attempt) -> None:
+        log.info("aborting %s/%s: its execution is over", attempt.namespace, attempt.name)
+        await self._runner.abort(attempt.namespace, attempt.name)
+
     async def _sweep(self, namespace: str) -> None:
         by_execution: dict[tuple[str, str], list[Attempt]] = {}
         for attempt in self._runner.unfinished(namespace):
@@ -139,8 +174,7 @@ class Handler:
             execution = await read_execution(self._client, namespace, name)
             if execution and not execution.is_live:  # one that is gone takes its records with it
                 for attempt in attempts:
-                    log.info("aborting %s/%s: execution %s is over", namespace, attempt.name, name)
-                    await self._runner.abort(namespace, attempt.name)
+                    await self._abort_ended(attempt)
 
     def _log_links(self, attempt: Attempt) -> list[TaskLog]:
         if not self._logs or not attempt.pod:

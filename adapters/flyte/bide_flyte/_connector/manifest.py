@@ -11,10 +11,23 @@ from flyteidl.admin.agent_pb2 import CreateTaskRequest
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.text_format import MessageToString
 
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy
+from bide.verdicts.diagnosis import excerpt
+from bide.verdicts.policy import (
+    POLICY_ANNOTATION,
+    POLICY_PROBLEM_ANNOTATION,
+    Policy,
+    read_known_options,
+    read_stored,
+)
 from bide_flyte._connector.defaults import Defaults
 from bide_flyte._connector.execution import Execution, Refusal
-from bide_flyte._contract import POLICY_FIELD, REPORT_BYTES, REPORT_PATH, RESOLVER
+from bide_flyte._contract import (
+    POLICY_FIELD,
+    PRIMARY_ANNOTATION,
+    REPORT_BYTES,
+    REPORT_PATH,
+    RESOLVER,
+)
 
 _FLYTE_BASE32 = str.maketrans("234567", "123456", "=")
 # What the kubelet keeps of termination messages: for one container, and for all of a pod's.
@@ -47,21 +60,34 @@ def task_pod(request: CreateTaskRequest, execution: Execution, defaults: Default
     if overrides and all(each == overrides[0] for each in overrides):  # else we cannot tell whose
         sources.append(overrides[0])
     sources.append(MessageToDict(template.metadata.metadata))
-    policy = Policy()
-    for text in (
-        *(source.get("annotations", {}).get(POLICY_ANNOTATION) for source in sources),
-        MessageToDict(template.custom).get(POLICY_FIELD),
-        run.annotations.get(POLICY_ANNOTATION),
-    ):
-        policy = Policy.from_json(text).over(policy) if text else policy
+    policy, problem = _merged_policy(request, sources)
     sources += [{"labels": run.labels, "annotations": run.annotations}, _for_webhook(request)]
     labels, annotations = (
         {name: value for source in sources for name, value in source.get(field, {}).items()}
         for field in ("labels", "annotations")
     )
-    annotations |= {POLICY_ANNOTATION: policy.to_json(), "primary_container_name": main["name"]}
+    annotations |= {POLICY_ANNOTATION: policy.to_json(), PRIMARY_ANNOTATION: main["name"]}
+    if problem:
+        annotations[POLICY_PROBLEM_ANNOTATION] = problem
     metadata = {"labels": labels, "annotations": annotations}
     return TaskPod({"metadata": metadata, "spec": spec}, main["name"], policy)
+
+
+def _merged_policy(
+    request: CreateTaskRequest, sources: list[Mapping[str, Any]]
+) -> tuple[Policy, str]:
+    """The annotations' policies under the task's and the execution's, and what was skipped."""
+    notes = [source.get("annotations", {}).get(POLICY_ANNOTATION) for source in sources]
+    layers = [read_stored(text) for text in notes if text]
+    if own := MessageToDict(request.template.custom).get(POLICY_FIELD):
+        layers.append(read_known_options(own))
+    if text := request.task_execution_metadata.annotations.get(POLICY_ANNOTATION):
+        layers.append(read_stored(text))
+    policy = Policy()
+    for layer in layers:
+        policy = layer.policy.over(policy)
+    problems = dict.fromkeys(layer.problem for layer in layers if layer.problem)
+    return policy, excerpt("; ".join(problems))
 
 
 def _whole_numbers(value: Any) -> Any:

@@ -7,7 +7,7 @@ from bide.runner import Attempt, Phase
 from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Action
-from bide_flyte._contract import SYSTEM_ERROR, Kind, Report
+from bide_flyte._contract import LAST_WORDS, SYSTEM_ERROR, Kind, Report
 
 Shown = tuple["TaskExecution.Phase", str]
 
@@ -68,9 +68,16 @@ def _result(attempt: Attempt, has_outputs: bool) -> Shown:
         again = report.kind is Kind.RECOVERABLE
         phase = TaskExecution.RETRYABLE_FAILED if again else TaskExecution.FAILED
         whose = "flytekit" if report.kind is Kind.SYSTEM else "the task"
-        return phase, f"{MESSAGE_PREFIX}{verdict.cause}: {whose} raised an error.\n{report.text}"
+        message = f"{MESSAGE_PREFIX}{verdict.cause}: {whose} raised an error.\n{report.text}"
+        return phase, message + ("" if LAST_WORDS in message else _last_words(attempt.log_tail))
     if attempt.phase is Phase.SUCCEEDED:
         return TaskExecution.SUCCEEDED, verdict.message
     phase = TaskExecution.RETRYABLE_FAILED if verdict.cause in _RETRIED else TaskExecution.FAILED
-    # The pod is deleted by now, so this is all of its output that Flyte will have.
-    return phase, verdict.message + (f"\nThe container's last words:\n{said}" if said else "")
+    return phase, verdict.message + _last_words(attempt.log_tail, report.text if report else said)
+
+
+def _last_words(log_tail: str, said: str = "") -> str:
+    """The pod may not stay. If it wrote no termination message, that is the end of its log too."""
+    parts = [log_tail] if said.strip() in log_tail else [log_tail.rstrip("\n"), said]
+    words = "\n".join(filter(None, parts))
+    return LAST_WORDS + words if words else ""
