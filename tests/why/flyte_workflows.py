@@ -1,10 +1,11 @@
 """Flyte tasks in several kinds of trouble. `IMAGE` names an image that does not exist."""
 
 import os
+from datetime import timedelta
 
 from flytekit import Resources, dynamic, map_task, task, workflow
 
-from bide_flyte import Bide
+from bide_flyte import Bide, guarded
 
 SMALL = Resources(cpu="30m", mem="400Mi")
 
@@ -14,6 +15,7 @@ def item(number: int) -> int:
     return number
 
 
+@guarded(quota_wait="50m")
 @task(requests=Resources(cpu="700m", mem="400Mi"))
 def large() -> None:
     pass
@@ -38,6 +40,13 @@ def broken(shard: int) -> int:
 
 @task(task_config=Bide(), requests=Resources(cpu="700m", mem="400Mi"))
 def queued() -> None:
+    pass
+
+
+@task(
+    task_config=Bide(), timeout=timedelta(seconds=45), requests=Resources(cpu="700m", mem="400Mi")
+)
+def hurried() -> None:
     pass
 
 
@@ -71,6 +80,11 @@ def narrow() -> None:
     typo()
     typo()
     typo()
+
+
+@workflow
+def timing_out() -> None:
+    hurried()
 
 
 @workflow

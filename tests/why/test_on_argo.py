@@ -1,10 +1,13 @@
 """`bide why` under Argo's real controller, on a real kubelet."""
 
+import time
+
 import pytest
 
 from bide_argo import harden
+from tests.builders import stamp
 from tests.lab.waiting import wait_for
-from tests.serving import Serve
+from tests.serving import Serve, seconds_between
 from tests.why import argo_workflows as flows
 from tests.why.asking import causes, history, report, settled, tasks, why
 
@@ -93,6 +96,70 @@ def test_steps_that_a_quota_refuses_have_no_pod(lab, argo, namespace):
         argo.wait(full, name)
     ended = report(lab.kubeconfig, full, name)
     assert causes(ended) == {("failed", "image-missing"): 3}
+
+
+def test_a_deadline_is_shown_as_enforced_only_where_it_then_falls(lab, argo):
+    served, missing = argo.namespace(), lab.missing_image()
+    sidecar = {"name": "proxy", "image": missing, "command": ["true"]}
+    gone = {"podGC": {"strategy": "OnPodCompletion", "deleteDelayDuration": "0s"}}
+    patient = {"annotations": {"bide/policy": '{"fail_grace": "1h"}'}}
+    manifests = (
+        flows.workflow("typo", flows.step("work", missing), **gone),
+        flows.workflow("sidecar", flows.step("work", lab.busybox, "sleep 300", sidecars=[sidecar])),
+        flows.workflow("hurried", flows.step("work", missing), podMetadata=patient, **gone),
+    )
+
+    def waiting(name, field):
+        """The task, once it waits for its image and has this field."""
+
+        def found():
+            task = tasks(report(lab.kubeconfig, served, name)).get(name, {})
+            return task.get("cause") == "image-missing" and task[field] and task
+
+        return wait_for(found, 400, what=f"{name} to have {field}", interval=2)
+
+    with Serve(lab.kubeconfig, served, flags=["--set=fail_grace=50s"]):
+        for manifest in manifests:
+            argo.submit(served, manifest)
+        typo = waiting("typo", "enforced")
+        left = waiting("sidecar", "pod")
+        waiting("hurried", "enforced")
+        age = seconds_between(
+            argo.get(served, "hurried")["status"]["startedAt"], stamp(time.time())
+        )
+        deadline = {"spec": {"activeDeadlineSeconds": int(age) + 30}}
+        lab.api.patch("workflows", "hurried", served, deadline)
+        hurried = waiting("hurried", "engine_deadline")
+        ends = {name: argo.wait(served, name)["status"] for name in ("typo", "hurried")}
+        wait_for(lambda: not argo.pods(served, "typo") + argo.pods(served, "hurried"), 120)
+        after = tasks(report(lab.kubeconfig, served))
+    lab.api.delete("namespaces", served)
+
+    assert -1 <= seconds_between(typo["deadline"], ends["typo"]["finishedAt"]) < 40
+    assert -2 <= seconds_between(hurried["engine_deadline"], ends["hurried"]["finishedAt"]) < 40
+    assert not (hurried["enforced"] or left["enforced"] or after["sidecar"]["enforced"])
+    assert "main container has started" in after["sidecar"]["not_enforced_because"]
+    assert (after["typo"]["cause"], after["hurried"]["cause"]) == ("image-missing",) * 2
+    assert history(after["hurried"])[-1] == "image-missing"
+
+
+def test_a_step_with_no_pod_has_its_policy_and_shows_its_wait_after_a_timeout(lab, argo):
+    full = argo.namespace()
+    lab.pod(full, "true", schedulerName="none")
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"pods": "1"}}}
+    lab.api.create({"apiVersion": "v1", "kind": "ResourceQuota"} | quota, full)
+    wait_for(lambda: lab.api.get("resourcequotas", "team", full)["status"].get("used"))
+    policy = {"annotations": {"bide/policy": '{"quota_wait": "25s"}'}}
+    step = flows.step("work", lab.busybox)
+    argo.submit(full, flows.workflow("hurried", step, activeDeadlineSeconds=20))
+    argo.submit(full, flows.workflow("queued", step, podMetadata=policy))
+
+    alone = settled(lab.kubeconfig, full, "queued", {("waiting", "quota-full"): 1})["groups"][0]
+    timed_out = settled(lab.kubeconfig, full, "hurried", {("failed", "quota-full"): 1})
+    lab.api.delete("namespaces", full)
+
+    assert (seconds_between(alone["since"], alone["deadline"]), alone["enforced"]) == (25, False)
+    assert timed_out["totals"]["seconds_waited_by_cause"]["quota-full"] >= 8
 
 
 def test_a_retry_that_hardening_paid_for_counts_as_saved(lab, argo, namespace):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.flyte.connecting import Connector, documented_backend
+from tests.serving import seconds_between
 from tests.why.asking import history, report, settled, tasks
 
 WORKFLOWS = Path(__file__).with_name("flyte_workflows.py")
@@ -26,7 +27,7 @@ def runs(lab, flyte):
         flyte.configured(documented_backend()),
         Connector(lab, namespace, flags=["--set=fail_grace=1h"]),
     ):
-        options = {"stuck": [], "failing": [], "narrow": ["--max-parallelism=1"]}
+        options = {"stuck": [], "failing": [], "timing_out": [], "narrow": ["--max-parallelism=1"]}
         started = {
             name: flyte.run(WORKFLOWS, name, namespace=namespace, env={"IMAGE": missing}, options=o)
             for name, o in options.items()
@@ -63,7 +64,20 @@ def test_maps_sub_workflows_dynamic_nodes_and_bide_tasks_each_show_their_wait(la
     assert found["served"] is True
     assert waiting["inner (n2)/queued (n0)"]["enforced"] is True
     assert waiting["large (n1)"]["enforced"] is False
-    assert waiting["item (n0)[0]"]["enforced"] is True
+    [large] = waiting["large (n1)"]["timeline"]
+    assert seconds_between(large["start"], waiting["large (n1)"]["deadline"]) == 50 * 60
+    # Flyte allows a pull 3 minutes, and the policy an hour.
+    assert waiting["item (n0)[0]"]["enforced"] is False
+    assert "grace period" in waiting["item (n0)[0]"]["engine_limit"]
+
+
+def test_a_task_that_timed_out_in_the_queue_shows_that_wait(lab, runs):
+    run = runs["timing_out"]
+    assert run.wait(600) == "FAILED"
+    found = settled(lab.kubeconfig, run.namespace, run.name, {("failed", "quota-full"): 1})
+
+    assert "timeout [45s] expired" in found["groups"][0]["evidence"]
+    assert found["totals"]["seconds_waited_by_cause"]["quota-full"] >= 30
 
 
 def test_an_exception_shows_though_its_pod_succeeded(lab, runs):

@@ -9,22 +9,20 @@ from bide.errors import BideError
 from bide.runtime.ledger import _key
 from bide.verdicts.steering import Task
 from tests.builders import running, waiting
-from tests.why.snapshots import THROTTLED, answer, at, event, pod, resource, standings, timeline
-
-QUOTA = (
-    'pods "x" is forbidden: exceeded quota: q, requested: cpu=3, used: cpu=1, limited: cpu={limit}'
+from tests.why.snapshots import (
+    QUOTA,
+    THROTTLED,
+    answer,
+    at,
+    event,
+    execution,
+    node,
+    pod,
+    resource,
+    standings,
+    timeline,
+    workflow,
 )
-
-
-def node(name, phase, kind="Pod", start=0, end=None, **fields):
-    times = {"startedAt": at(start), "finishedAt": None if end is None else at(end)}
-    basics = {"id": name, "name": name, "type": kind, "phase": phase, "boundaryID": "run"}
-    return basics | times | fields
-
-
-def workflow(*nodes, phase="Running", spec=None, **status):
-    status |= {"phase": phase, "nodes": {each["id"]: each for each in nodes}}
-    return resource(spec=spec or {}, status=status)
 
 
 @pytest.mark.parametrize(
@@ -159,12 +157,6 @@ def test_only_a_retry_that_the_user_did_not_pay_for_is_saved(expression, saved):
     )
 
     assert answer(99, argo=made).saved == saved
-
-
-def execution(**status):
-    graph = {"nodes": {"n0": {"kind": "task"}}, "edges": {"upstream": {"n0": ["start-node"]}}}
-    nodes = {"start-node": {"phase": 5, "stoppedAt": at(0)}, "n0": status}
-    return resource(spec=graph, status={"phase": 1, "nodeStatus": nodes})
 
 
 @pytest.mark.parametrize(("replaced", "saved"), [("run-n0-0", 1), ("run-n0-1", 0)])

@@ -8,19 +8,28 @@ from hypothesis import strategies as st
 
 from bide.commands.text import plain
 from bide.plugins import hookimpl, load_plugins
+from bide.runtime.ledger import _key
+from bide.verdicts.steering import Task
 from bide.why.terminal import Terminal
 from tests.builders import IMAGE, T0, running, waiting
-from tests.why.snapshots import THROTTLED, answer, event, pod, ran, standings, timeline
+from tests.why.snapshots import (
+    THROTTLED,
+    answer,
+    at,
+    event,
+    execution,
+    mark,
+    node,
+    pod,
+    ran,
+    standings,
+    timeline,
+    workflow,
+)
 
 BUSY = "0/3 nodes are available: 3 Insufficient cpu."
 PULLING = f'Pulling image "{IMAGE}"'
 STUCK = waiting("ErrImagePull", "429 Too Many Requests")
-
-
-def mark(uid, **fields):
-    clocks = {"running": f"pull-throttled {IMAGE}", "since": T0 + 10}
-    basics = {"version": 1, "uid": uid, "action": "wait", "cause": "pull-throttled"}
-    return {"bide/verdict": json.dumps(basics | {"clocks": clocks} | fields)}
 
 
 def test_each_wait_of_a_finished_pod_has_its_cause():
@@ -47,6 +56,88 @@ def test_each_wait_of_a_finished_pod_has_its_cause():
         "scheduling": 1,
     }
     assert (report.worked, report.saved, report.groups) == (50, 0, [])
+
+
+def quiet_pull(name="p", start=0, uid=None):
+    """What a kubelet says of a throttled pull before it starts to drop the pod's Events."""
+    said = [
+        ("Scheduled", "", 0, 0, ""),
+        ("Pulling", PULLING, 4, 180, "main"),
+        ("Failed", THROTTLED, 5, 95, "main"),
+        ("Started", "", 6, 6, "wait"),
+    ]
+    return [event(name, r, m, start + a, start + b, whose, uid) for r, m, a, b, whose in said]
+
+
+@pytest.mark.parametrize(
+    ("more", "end"),
+    [
+        ([], 960),
+        ([event("p", "Pulled", f'Successfully pulled image "{IMAGE}" in 1m0.5s', 958)], 898),
+        ([event("p", "Pulling", PULLING, 950)], 950),
+        ([event("p", "Pulled", "Container image already present", 200, container="wait")], 960),
+        ([event("p", "Failed", "(combined from similar events): Error: ErrImagePull", 300)], 960),
+    ],
+)
+def test_a_throttled_pull_lasts_until_the_image_comes_though_its_events_stop(more, end):
+    done = pod("p", ran(960, 970), phase="Succeeded", engine="argo")
+    [task] = answer(999, pods=[done], events=quiet_pull() + more).tasks
+
+    assert timeline(task)[1] == ("pull-throttled", 5, end)
+    assert timeline(task)[-1] == ("running", 960, 970)
+
+
+def test_a_throttled_pull_goes_on_across_replaced_pods():
+    done = pod("run", ran(960, 970), created=600, bound=600, phase="Succeeded", engine="argo")
+    events = quiet_pull("run", 0, "a") + quiet_pull("run", 300, "b") + quiet_pull("run", 600)
+    made = workflow(node("run", "Succeeded", end=970), phase="Succeeded")
+
+    assert answer(999, argo=made, pods=[done], events=events).waited == {
+        "pull-throttled": 945,
+        "starting": 15,
+    }
+
+
+def test_a_throttled_pull_goes_on_across_flytes_retries():
+    events = quiet_pull("run-n0-0")[:3] + quiet_pull("run-n0-1", 200)[:3]
+    error = {"code": "ImagePullBackOff", "message": f'Back-off pulling image "{IMAGE}"'}
+    made = execution(phase=6, attempts=1, stoppedAt=at(400), error=error)
+    report = answer(410, flyte=made, events=events)
+
+    assert report.waited == {"pull-throttled": 390, "starting": 10}
+    assert standings(report) == {"n0": "failed pull-throttled"}
+
+
+def test_a_try_ends_when_the_next_begins_though_its_pod_lingers():
+    old = pod("run-n0-0", STUCK, engine="flyte")
+    new = pod("run-n0-1", waiting("ContainerCreating"), engine="flyte", created=150, bound=150)
+    entry = {_key(Task("", "run-n0", ())): json.dumps({"pod": "gone", "budget": "resubmits"})}
+    ledger = {"metadata": {"name": "bide-run"}, "data": entry}
+    report = answer(170, flyte=execution(phase=2, attempts=1), pods=[old, new], records=[ledger])
+
+    assert timeline(report.tasks[0]) == [("pull-throttled", 0, 150), ("starting", 150, 170)]
+    assert report.saved == 0  # nothing shows yet that the new pod can pull
+
+
+def test_the_ledger_outlasts_the_events_of_replaced_pods():
+    entry = json.dumps({"pod": "gone", "served": {f"pull-throttled {IMAGE}": 3990}})
+    ledger = {"metadata": {"name": "bide-run"}, "data": {_key(Task("", "run", ())): entry}}
+    stuck = pod("run", STUCK, created=4000, bound=4000, engine="argo")
+    report = answer(4100, argo=workflow(node("run", "Pending")), pods=[stuck], records=[ledger])
+
+    assert timeline(report.tasks[0]) == [("unrecorded", 0, 10), ("pull-throttled", 10, 4100)]
+
+
+def test_a_clock_that_has_stopped_outlasts_the_events_too():
+    stopped = mark("p", clocks={"stopped": {"cluster-busy": 20, f"pull-throttled {IMAGE}": 35}})
+    done = pod("p", ran(70, 80), bound=30, phase="Succeeded", annotations=stopped)
+
+    assert timeline(answer(9000, pods=[done]).tasks[0])[:-1] == [
+        ("scheduling", 0, 10),
+        ("cluster-busy", 10, 30),
+        ("starting", 30, 35),
+        ("pull-throttled", 35, 70),
+    ]
 
 
 def test_the_users_init_container_is_work_and_the_engines_is_not():

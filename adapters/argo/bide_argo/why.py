@@ -1,8 +1,11 @@
 """An Argo Workflow, in the terms of `bide why`."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
+
+from msgspec.structs import replace
 
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, excerpt
@@ -11,10 +14,12 @@ from bide.verdicts.rules.exits import diagnose_exit
 from bide.verdicts.rules.refusals import diagnose_refusal
 from bide.why import terms
 from bide.why.terms import Account, RunReader, State, Step, Surroundings, Try, read_verdict
-from bide_argo._strategy import _OPENING, _SEPARATOR
+from bide_argo._manifest import LeftAlone, section
+from bide_argo._strategy import has_users_clause, is_hardened, original
 from bide_argo.pods import ENGINE
 from bide_argo.why_limits import Limits
 from bide_argo.why_nodes import Node, Timed, Tree, Workflow
+from bide_argo.why_settings import node_limits, policy_of, workflow_limits
 
 _GROUP = "workflows.argoproj.io"
 _TASKS = ("Pod", "HTTP", "Plugin", "Suspend")
@@ -30,6 +35,9 @@ _EXIT = re.compile(r"(?:([a-z0-9-]+): )?(\w+) \(exit code (\d{1,3})\)(?:: (.*))?
 _KUBECTL = "no more retries Error from server"
 _STOPPED = re.compile(r"Stopped with strategy|workflow shutdown with strategy")
 _TIMED_OUT = re.compile(r"(Step exceeded its deadline|timeout|retry exceeded workflow deadline)\b")
+_BY_RETRIES = (
+    "Argo's retries bound this wait by their number, and each takes time, so it can last longer."
+)
 _LOCK_HINT = "It starts when a holder of the lock ends."
 
 
@@ -64,13 +72,24 @@ class _Reading:
         steps = [] if tree.unread else [*self._steps()]
         if not tree.unread and (whole := self._about_the_whole(steps)):
             steps.append(whole)
+        nodes = tree.by_id.values()
         return Account(
             state=_STATES.get(status.phase, State.WAITING),
             steps=steps,
             ended=status.ended,
             message=excerpt(status.message),
             notes=[f"{tree.unread}, so only its pods are shown."] if tree.unread else [],
+            moved=max(
+                filter(None, [status.began, *(n.ended or n.began for n in nodes)]), default=None
+            ),
+            unfinished=[self._shown(node.name) for node in self._innermost_unfinished()],
+            limits=workflow_limits(tree),
         )
+
+    def _innermost_unfinished(self) -> list[Node]:
+        nodes = [node for node in self._tree.by_id.values() if not node.finished]
+        around = {node.boundary for node in nodes}
+        return [node for node in nodes if node.id not in around]
 
     def _steps(self) -> Iterator[Step]:
         tree = self._tree
@@ -85,7 +104,12 @@ class _Reading:
         for name, nodes in by_task.items():
             yield self._step(name, nodes, limits)
         for name, due, diagnosis in limits.held:
-            attempt = Try(state=State.WAITING, began=due, diagnosis=diagnosis)
+            attempt = Try(
+                state=State.WAITING,
+                began=due,
+                diagnosis=diagnosis,
+                limits=workflow_limits(tree, name),
+            )
             yield Step(name=self._shown(self._without_tries(name)), tries=[attempt])
 
     def _step(self, name: str, nodes: Sequence[Node], limits: Limits) -> Step:
@@ -97,21 +121,43 @@ class _Reading:
                 count = f"{len(nodes)} {'try' if len(nodes) == 1 else 'tries'}"
                 remark = f"after {count}, Argo says: {excerpt(retry.message, 200)}"
             elif not self._tree.status.finished:
-                evidence = excerpt(
-                    f"{retry.message or 'Argo will try again'} after: {last.message}"
-                )
-                waiting = Diagnosis(terms.RETRYING, evidence, "The next try starts by itself.")
-                if (refused := tries[-1].diagnosis) and refused.cause is causes.QUOTA_FULL:
-                    waiting = refused  # a resource template waits for quota by trying again
-                tries.append(Try(state=State.WAITING, began=last.ended, diagnosis=waiting))
-        retried = [each.name for each in retries if each and self._is_only_bides(each)]
+                tries.append(self._next_try(retry, last, tries))
         return Step(
             name=self._shown(name),
             tries=tries,
             held_since=limits.held_since.get((retries[0] or nodes[0]).name),
             remark=remark,
-            saved=len(retried) - len(set(retried)),
+            saved=self._saved(retries, tries),
+            policy=policy_of(self._tree, last),
         )
+
+    def _next_try(self, retry: Node, last: Node, tries: Sequence[Try]) -> Try:
+        """The wait between a failed try and the next."""
+        evidence = excerpt(f"{retry.message or 'Argo will try again'} after: {last.message}")
+        waiting = Diagnosis(terms.RETRYING, evidence, "The next try starts by itself.")
+        bounded_by = ""
+        # A resource template waits for quota by trying again.
+        if (refused := list(takewhile(_met_full_quota, reversed(tries)))) and tries[-1].diagnosis:
+            waiting = replace(tries[-1].diagnosis, since=refused[-1].began)
+            bounded_by = _BY_RETRIES
+        return Try(
+            state=State.WAITING,
+            began=last.ended,
+            diagnosis=waiting,
+            limits=workflow_limits(self._tree, last.name),
+            bounded_by=bounded_by,
+        )
+
+    def _saved(self, retries: Sequence[Node | None], tries: Sequence[Try]) -> int:
+        """The retries that only hardening allowed. One wait for quota counts once."""
+        counts = Counter(each.name for each in retries if each)
+        saved = sum(
+            max(0, count - 1 - own)
+            for name, count in counts.items()
+            if (own := self._users_retries(self._tree.by_name[name])) is not None
+        )
+        repeats = sum(_met_full_quota(a) and _met_full_quota(b) for a, b in pairwise(tries))
+        return max(min(saved, 1), saved - repeats)
 
     def _try(self, node: Node) -> Try:
         state = _STATES.get(node.phase, State.WAITING)
@@ -129,7 +175,10 @@ class _Reading:
             state, diagnosis = State.WAITING, _lock(node.message, node.lock)
         elif state is State.WAITING:
             diagnosis = self._wait(node.message)
-        ended = node.ended or self._tree.status.ended
+        ended, limits = node.ended or self._tree.status.ended, []
+        if not state.finished:
+            retried, has_pod = bool(self._retry_of(node)), pod in self._present
+            limits = node_limits(self._tree, node, retried=retried, has_pod=has_pod)
         return Try(
             state=state,
             began=node.began,
@@ -137,6 +186,8 @@ class _Reading:
             pod=pod,
             diagnosis=diagnosis,
             certain=certain,
+            limits=limits,
+            was_scheduled=bool(node.host_node_name),
         )
 
     def _wait(self, message: str) -> Diagnosis | None:
@@ -195,9 +246,9 @@ class _Reading:
                 excerpt(status.message) or "Argo's controller has not taken up the workflow",
                 "If this lasts, check that a controller runs for this namespace.",
             )
-        return Step(
-            name=self._tree.name, tries=[Try(state=state, began=began, diagnosis=diagnosis)]
-        )
+        limits = workflow_limits(self._tree)
+        attempt = Try(state=state, began=began, diagnosis=diagnosis, limits=limits)
+        return Step(name=self._tree.name, tries=[attempt])
 
     def _suspension(self, evidence: str) -> Diagnosis:
         command = f"argo resume -n {self._meta.namespace} {self._meta.name}"
@@ -208,11 +259,21 @@ class _Reading:
         parent = self._tree.by_name.get(name) if _TRY.fullmatch(bracket + number) else None
         return parent if parent and parent.type == "Retry" else None
 
-    def _is_only_bides(self, retry: Node) -> bool:
-        """Argo has one counter, so a strategy that the user shares spends the user's retries."""
-        strategy = self._tree.template(retry).get("retryStrategy") or {}
-        expression = str(strategy.get("expression"))
-        return expression.startswith(_OPENING) and _SEPARATOR not in expression
+    def _users_retries(self, retry: Node) -> int | None:
+        """How many retries of a hardened strategy are the user's. None if all of them may be.
+
+        Argo has one counter, so the first retries are the user's, whatever the fault.
+        """
+        strategy = section(self._tree.template(retry), "retryStrategy")
+        if not is_hardened(strategy):
+            return None
+        if not has_users_clause(strategy):
+            return 0
+        try:
+            limit = str((original(strategy).own or {}).get("limit"))
+        except LeftAlone:
+            return None
+        return int(limit) if limit.isdecimal() else None
 
     def _without_tries(self, name: str) -> str:
         """The same name for every try of a task, however deep the retries are nested."""
@@ -237,6 +298,11 @@ class _Reading:
         template = node.template_ref.template if node.template_ref else node.template_name
         prefix = f"{workflow}-{template}" if template else workflow
         return f"{prefix[:242]}-{node.id.rpartition('-')[2]}"
+
+
+def _met_full_quota(attempt: Try) -> bool:
+    failure = attempt.diagnosis if attempt.state is State.FAILED else None
+    return failure is not None and failure.cause is causes.QUOTA_FULL
 
 
 def _lock(message: str, name: str) -> Diagnosis:

@@ -1,6 +1,5 @@
 """Steps that a limit on parallelism holds back. Argo gives them no node, and says nothing."""
 
-import json
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -10,10 +9,9 @@ from bide.verdicts.diagnosis import Diagnosis
 from bide.why.terms import PARALLELISM
 from bide_argo._graph import count_items, earlier_than, predecessors
 from bide_argo._manifest import Data, calls, is_loop, section
-from bide_argo.why_nodes import Node, Tree
+from bide_argo.why_nodes import TAG, Node, Tree, parameter
 
 _CALL = re.compile(r"(?:\[\d+\])?\.([^.(\[]+)(?:\((\d+):.*\))?", re.DOTALL)
-_TAG = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 _TAKE_A_SLOT = ("Pod", "Steps", "DAG")
 _MOST_LISTED = 100_000
 _HINTS = (
@@ -133,17 +131,14 @@ class Limits:
                 holder, path = node.outputs, path[2:]
             if path == ["result"]:
                 return str((holder or {}).get("result", tag[0]))
-            for each in (holder or {}).get("parameters") or ():
-                if path == ["parameters", each.get("name")] and "value" in each:
-                    text = each["value"]
-                    return text if isinstance(text, str) else json.dumps(text)
-            return tag[0]
+            found = parameter(holder, path)
+            return tag[0] if found is None else found
 
         resolved = dict(call)
         if isinstance(call.get("withParam"), str):
-            resolved["withParam"] = _TAG.sub(value, call["withParam"])
+            resolved["withParam"] = TAG.sub(value, call["withParam"])
         if sequence := call.get("withSequence"):
-            resolved["withSequence"] = {k: _TAG.sub(value, str(v)) for k, v in sequence.items()}
+            resolved["withSequence"] = {k: TAG.sub(value, str(v)) for k, v in sequence.items()}
         return count_items(resolved)
 
 

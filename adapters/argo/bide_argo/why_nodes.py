@@ -2,6 +2,8 @@
 
 import base64
 import gzip
+import json
+import re
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +12,8 @@ import msgspec
 from bide.verdicts.objects import Fields, epoch
 from bide.why.terms import Stored
 from bide_argo._manifest import Data
+
+TAG = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 
 _GZIP = b"\x1f\x8b"
 _UNFINISHED = ("", "Pending", "Running")
@@ -59,6 +63,7 @@ class Node(Timed, frozen=True):
     template_name: str = ""
     template_ref: _Reference | None = None
     template_scope: str = ""
+    host_node_name: str = ""
     synchronization_status: _Lock | None = None
     inputs: Data | None = None
     outputs: Data | None = None
@@ -74,6 +79,15 @@ class Status(Timed, frozen=True):
     offload_node_status_version: str = ""
     stored_templates: dict[str, Data] | None = None
     stored_workflow_template_spec: Data | None = None
+
+
+def parameter(holder: Data | None, path: list[str]) -> str | None:
+    """The value that `parameters.NAME` stands for in these arguments, inputs or outputs."""
+    for each in (holder or {}).get("parameters") or ():
+        if path == ["parameters", each.get("name")] and "value" in each:
+            text = each["value"]
+            return text if isinstance(text, str) else json.dumps(text)
+    return None
 
 
 class Tree:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import zip_longest
 
 import msgspec
@@ -12,7 +13,16 @@ from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import epoch
 from bide.why import terms
-from bide.why.terms import Account, RunReader, State, Step, Surroundings, Try, read_verdict
+from bide.why.terms import (
+    Account,
+    EngineLimit,
+    RunReader,
+    State,
+    Step,
+    Surroundings,
+    Try,
+    read_verdict,
+)
 from bide_flyte.pods import ENGINE
 from bide_flyte.why_nodes import (
     Error,
@@ -26,6 +36,7 @@ from bide_flyte.why_nodes import (
     pod_name,
     unique_id,
 )
+from bide_flyte.why_settings import grace_period, policy_of, timeouts
 
 _RUN_STATES = {0: State.WAITING, 3: State.SUCCEEDED, 5: State.FAILED, 6: State.STOPPED}
 _WELL = (Phase.SUCCEEDING, Phase.SUCCEEDED, Phase.RECOVERED)
@@ -36,6 +47,7 @@ _MARKERS = ("start-node", "end-node")
 # Stands between a dynamic node and the nodes that it makes, but not in their names.
 _DYNAMIC = "dynamic-node"
 _MAP_NAME = re.compile(r"map_(.+)_[0-9a-f]{32}-arraynode")
+_TIMEOUT_HINT = "Raise the task's timeout. Waiting counts against it."
 _NO_STATUS = NodeStatus()
 # How flytekit begins the code of an error that it caught in the task.
 _RAISED = ("USER:", "SYSTEM:")
@@ -54,6 +66,7 @@ READER = RunReader(
     label="execution-id",
     stored=FlyteWorkflow,
     read=read,
+    limit_of_pod=grace_period,
 )
 
 
@@ -69,16 +82,19 @@ class _Place:
     name: str
     # When its upstream nodes had all ended. None if they have not, or if that is not known.
     due: float | None
+    # Its own timeouts, and those of the nodes above it.
+    limits: tuple[EngineLimit, ...] = ()
 
     def inner(self, node: Node, status: NodeStatus, due: float | None, name: str) -> "_Place":
         attempt = self.status.attempts
         path = (*self.path, str(attempt), node.id) if self.path else (node.id,)
-        return _Place(node, status, unique_id(self.unique, attempt, node.id), path, name, due)
+        unique, limits = unique_id(self.unique, attempt, node.id), timeouts(node, status)
+        return _Place(node, status, unique, path, name, due, (*self.limits, *limits))
 
 
 class _Reading:
     def __init__(self, workflow: FlyteWorkflow, around: Surroundings) -> None:
-        self._name, self._around = workflow.metadata.name, around
+        self._workflow, self._name, self._around = workflow, workflow.metadata.name, around
         self._created = epoch(workflow.metadata.creation_timestamp)
         self._status = msgspec.convert(workflow.status or {}, Status)
         self._graph = msgspec.convert(workflow.spec or {}, Graph)
@@ -117,6 +133,8 @@ class _Reading:
             ended=epoch(status.stopped_at),
             # When a task has failed, this only repeats the task's error.
             message=excerpt(status.message, 300) if self._state is State.STOPPED else "",
+            moved=max(filter(None, (epoch(p.status.stopped_at) for p in places)), default=None),
+            unfinished=[p.name for p in places if p.status.phase not in (*_WELL, *_BADLY)],
         )
 
     def _walk(
@@ -168,17 +186,19 @@ class _Reading:
             )
             held = Diagnosis(terms.PARALLELISM, f"the map runs {limit} items at a time", hint)
         over = place.status.phase in _BADLY
-        rows = zip_longest(
-            phases, items.task_phases.numbers(), items.attempts.numbers(), fillvalue=0
-        )
-        for index, (phase, task_phase, attempts) in enumerate(rows):
+        columns = (items.task_phases, items.attempts, items.delays)
+        rows = zip_longest(phases, *(column.numbers() for column in columns), fillvalue=0)
+        template = (array and array.item) or Node()
+        for index, (phase, task_phase, attempts, delay) in enumerate(rows):
+            began = place.status.attempt_started_at if phase == Phase.RUNNING else None
             status = NodeStatus(
                 phase=phase,
                 attempts=attempts,
+                attempt_started_at=began + timedelta(seconds=delay) if began and delay else None,
                 task=TaskStatus(task_phase),
                 error=place.status.error,
             )
-            node = Node(f"n{index}", kind="task")
+            node = msgspec.structs.replace(template, id=f"n{index}", kind="task")
             item = place.inner(node, status, place.due, f"{place.name}[{index}]")
             yield self._step(item, held, over)
 
@@ -210,10 +230,12 @@ class _Reading:
                 record=last.record,
                 diagnosis=diagnosis,
                 certain=status.phase in (Phase.TIMING_OUT, Phase.TIMED_OUT),
+                limits=place.limits,
             )
         )
+        policy = policy_of(self._workflow, place.node) if state is State.WAITING else None
         keys = dict.fromkeys(name.removesuffix(f"-{n}") for n, name in enumerate(names))
-        return Step(name=place.name, tries=tries, keys=list(keys))
+        return Step(name=place.name, tries=tries, keys=list(keys), policy=policy)
 
     def _standing(
         self, place: _Place, held: Diagnosis | None, has_pod: bool
@@ -228,8 +250,9 @@ class _Reading:
         if status.phase in _WELL:
             return State.SUCCEEDED, signal if kind == "gate" else None
         if status.phase in (Phase.TIMING_OUT, Phase.TIMED_OUT):
-            hint = "Raise the task's timeout. Waiting counts against it."
-            return State.FAILED, Diagnosis(causes.DEADLINE_EXCEEDED, "the node timed out", hint)
+            return State.FAILED, Diagnosis(
+                causes.DEADLINE_EXCEEDED, "the node timed out", _TIMEOUT_HINT
+            )
         if status.phase in _BADLY:
             return State.FAILED, self._failure(status.error or self._status.error or Error())
         if status.phase == Phase.RETRYABLE_FAILURE:
@@ -256,27 +279,21 @@ class _Reading:
 
     def _quota_wait(self) -> Diagnosis:
         """Propeller keeps no refusal for a map's item, or while it backs off. Show the quotas."""
-        uses = [
-            f"{quota.metadata.name} has "
-            + ", ".join(
-                f"{quota.status.used.get(resource, '0')} of {limit} {resource}"
-                for resource, limit in quota.status.hard.items()
-            )
-            + " in use"
-            for quota in self._around.quotas
-        ]
         evidence = "Flyte waits for resources to create the pod"
-        if not uses:
+        if not (quotas := self._around.quotas):
             hint = "A quota, or the API server's rate limit, does this. See propeller's log."
             return Diagnosis(terms.NO_POD, evidence, hint)
         hint = "The pod is created once other pods end, or the quota is raised."
-        return Diagnosis(causes.QUOTA_FULL, excerpt(f"{evidence}; quota {'; '.join(uses)}"), hint)
+        return Diagnosis(causes.QUOTA_FULL, f"{evidence}; {terms.quotas_in_use(quotas)}", hint)
 
     def _failure(self, error: Error) -> Diagnosis:
         code, message = error.code.removeprefix("RetriesExhausted|"), error.message
         if code.startswith(_RAISED):  # what follows is the application's own text
             hint = "The task raised this. Flyte's console has the whole traceback."
             return Diagnosis(causes.EXITED, excerpt(f"{code}: {_exception(message)}"), hint)
+        if code == "TimeoutExpired":
+            said = excerpt(message.rpartition("::")[2]) or "the node timed out"
+            return Diagnosis(causes.DEADLINE_EXCEEDED, said, _TIMEOUT_HINT)
         if verdict := read_verdict(MESSAGE_PREFIX + message.partition(MESSAGE_PREFIX)[2]):
             return verdict
         hint = "The message is Flyte's own. Its console has more."

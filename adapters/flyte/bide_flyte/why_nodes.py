@@ -39,6 +39,7 @@ class FlyteWorkflow(Stored, frozen=True):
     status: Any = None
     sub_workflows: Any = None
     execution_config: Any = None
+    tasks: Any = None
 
 
 class Error(Fields, frozen=True):
@@ -71,6 +72,8 @@ class Packed(Struct, frozen=True):
 
 class Items(Struct, frozen=True):
     phases: Packed = field(name="subphase", default=Packed())
+    # Seconds from the start of the map to that of each item's present attempt.
+    delays: Packed = field(name="subtimestamps", default=Packed())
     task_phases: Packed = field(name="subtphase", default=Packed())
     attempts: Packed = field(name="subattempts", default=Packed())
     system_failures: Packed = field(name="subsysfailures", default=Packed())
@@ -133,6 +136,8 @@ class Node(Fields, frozen=True):
     id: str = ""
     name: str = ""
     kind: str = ""
+    task: str = ""
+    pod_template: Any = None
     array: _Array | None = None
     workflow: _Inner | None = None
     branch: Any = None

@@ -18,6 +18,9 @@ from bide.verdicts.objects import (
 from bide.verdicts.rules.endings import KUBELET_ENDINGS
 from bide.verdicts.rules.refusals import is_refusal
 
+# Stands for the container or the image that a line does not name.
+UNNAMED = "(unnamed)"
+
 _LONGEST = 16000
 _ESCAPED_QUOTE = re.compile(r'(?<!\\)\\{1,7}"')
 _CODES = {
@@ -105,5 +108,5 @@ def _observe_pod(text: str) -> Observation | None:
 
 
 def _with_container(phase: str, state: ContainerState, image: str = "") -> Observation:
-    status = ContainerStatus("(unnamed)", image or "(unnamed)", state)
+    status = ContainerStatus(UNNAMED, image or UNNAMED, state)
     return Observation(Pod(status=PodStatus(phase, container_statuses=(status,))))

@@ -1,7 +1,6 @@
 """Reading a namespace, once or for as long as it is watched. Nothing is written."""
 
 import asyncio
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -64,7 +63,7 @@ class Namespace:
             "leases": _Source(
                 f"/apis/coordination.k8s.io/v1/{scope}/leases",
                 Lease,
-                {"fieldSelector": "metadata.name=bide-watcher"},
+                {},
                 "it is not known whether a bide server enforces the deadlines",
             ),
         }
@@ -94,6 +93,10 @@ class Namespace:
     def is_current(self) -> bool:
         return all(informer.current.is_set() for informer in self._informers.values())
 
+    def now(self) -> float:
+        """The cluster's time."""
+        return self._client.clock.now()
+
     def latest(self) -> Snapshot:
         self.changed = False
         return self._snapshot({k: list(v.objects.values()) for k, v in self._informers.items()})
@@ -121,9 +124,10 @@ class Namespace:
     def _snapshot(self, found: Mapping[str, Sequence[Any]]) -> Snapshot:
         return Snapshot(
             namespace=self._name,
-            now=time.time(),
+            now=self.now(),
             pods=found["pods"],
             events=found.get("events", ()),
+            has_events="events" in found,
             records=found.get("records", ()),
             quotas=found.get("quotas", ()),
             leases=found.get("leases"),

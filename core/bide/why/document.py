@@ -6,7 +6,8 @@ from typing import Any
 from bide.verdicts import objects
 from bide.why.report import Group, Report
 from bide.why.runs import RunStory
-from bide.why.tasks import Standing, TaskStory
+from bide.why.standing import Standing
+from bide.why.tasks import TaskStory
 
 FORMAT_VERSION = 1
 
@@ -45,6 +46,9 @@ def _standing(standing: Standing) -> dict[str, Any]:
         "deadline": timestamp(standing.deadline),
         "then": standing.then.value if standing.then else None,
         "enforced": standing.enforced,
+        "not_enforced_because": standing.not_enforced_because or None,
+        "engine_deadline": timestamp(standing.limit.at) if standing.limit else None,
+        "engine_limit": standing.limit.reason if standing.limit else None,
     }
 
 

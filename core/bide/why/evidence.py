@@ -2,28 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 
 import pluggy
+from msgspec.structs import replace
 
 from bide.runner import RunnerError
 from bide.runner._record import Record, read_record
-from bide.runtime.judge import Finding, Judge
+from bide.runtime.judge import Case, Finding, Judge, hands_off
 from bide.runtime.ledger import entry_in
 from bide.runtime.reporter import REASON_PREFIX
+from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, Observation
-from bide.verdicts.lines import observe_line
-from bide.verdicts.objects import Event, Pod
+from bide.verdicts.lines import UNNAMED, observe_line
+from bide.verdicts.objects import Event, Pod, epoch
 from bide.verdicts.policy import SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.steering import Task
-from bide.why.snapshot import Snapshot
-from bide.why.timeline import Historian
+from bide.why.snapshot import Snapshot, last_written
+from bide.why.terms import cause_of_clock
+from bide.why.timeline import Historian, Sign
+
+# A status can reach the API server this long after the kubelet made it.
+_STATUS_LAG = 10.0
 
 
 class Evidence:
     def __init__(self, snapshot: Snapshot, plugins: pluggy.PluginManager, site: SitePolicy) -> None:
         self.now, self.site, self.served = snapshot.now, site, snapshot.served
-        self.quotas = snapshot.quotas
+        self.is_held = cache(snapshot.is_held)
+        self.quotas, self.has_events = snapshot.quotas, snapshot.has_events
         self.notes = dict.fromkeys(snapshot.notes)
         self.pods: dict[str, Pod] = {pod.metadata.name: pod for pod in snapshot.pods}
         self._staying = {p.metadata.uid for p in snapshot.pods if not p.metadata.deletion_timestamp}
@@ -68,10 +76,31 @@ class Evidence:
 
     def examine(self, pod: Pod, task: Task) -> Finding:
         events = tuple(e for e in self.events(pod) if not e.reason.startswith(REASON_PREFIX))
-        case, seen = self._judge.open_case(pod), Observation(pod, events)
-        return self._judge.examine(
-            pod, task, seen, case, entry_in(self._ledgers, pod, task), self.now
-        )
+        found = self._examine(pod, task, events)
+        if found.diagnosis.cause is causes.STARTING and _has_failed_since(pod, events):
+            return self._examine(pod, task, tuple(e for e in events if e.reason != "Pulling"))
+        return found
+
+    def _examine(self, pod: Pod, task: Task, events: tuple[Event, ...]) -> Finding:
+        case, entry = self._case(pod), entry_in(self._ledgers, pod, task)
+        return self._judge.examine(pod, task, Observation(pod, events), case, entry, self.now)
+
+    def hands_off(self, pod: Pod, task: Task) -> str:
+        """Why the Watcher would not end this pod, or "" if it would."""
+        return hands_off(pod, task, self._case(pod))
+
+    def _case(self, pod: Pod) -> Case:
+        case = self._judge.open_case(pod)
+        started = [status.name for status in pod.statuses if status.has_started]
+        started += [event.container for event in self.events(pod) if event.reason == "Started"]
+        case.started = frozenset(started)
+        return case
+
+    def inherited(self, pod: Pod, task: Task) -> list[Sign]:
+        """When the waits of the pods that this one replaced began, by the Watcher's ledger."""
+        created = epoch(pod.metadata.creation_timestamp) or self.now
+        served = entry_in(self._ledgers, pod, task).served_before(pod)
+        return [(created - round(s), cause_of_clock(clock).name) for clock, s in served.items()]
 
     def replaced(self, like: Pod, keys: Sequence[str]) -> int:
         """How many pods the Watcher has replaced, for these tasks of that pod's run."""
@@ -87,6 +116,27 @@ class Evidence:
         found = self._judge.ask("bide_diagnose", Pod(), observation=observation)
         return found if isinstance(found, Diagnosis) else diagnose_builtin(observation)
 
-    def diagnose_text(self, text: str) -> Diagnosis | None:
-        observation = observe_line(text)
-        return self.diagnose(observation) if observation else None
+    def diagnose_text(self, text: str, container: str = "") -> Diagnosis | None:
+        """The cause behind a message, which may not say which container or image it is about."""
+        if not (observation := observe_line(text)):
+            return None
+        found = self.diagnose(observation)
+        named = f"container {container}" if container else "a container"
+        evidence = found.evidence.replace(f"container {UNNAMED}", named)
+        return replace(
+            found,
+            evidence=evidence.replace(f"image {UNNAMED}", "its image"),
+            hint=found.hint.replace(f" -c {UNNAMED}", f" -c {container}" if container else ""),
+            subject=found.subject.replace(UNNAMED, ""),
+        )
+
+
+def _has_failed_since(pod: Pod, events: Sequence[Event]) -> bool:
+    """Whether the kubelet has reported a failed pull since its last `Pulling`.
+
+    It writes no status while it pulls, and it may have dropped the Event of the failure.
+    """
+    tried = max((e.last_seen for e in events if e.reason == "Pulling"), default=None)
+    backing_off = any(waiting.reason == "ImagePullBackOff" for _, waiting in pod.waiting())
+    reported = last_written(pod.metadata, "status") or 0.0
+    return backing_off and tried is not None and reported > tried + _STATUS_LAG

@@ -13,7 +13,8 @@ from bide.verdicts.policy import SitePolicy
 from bide.why.evidence import Evidence
 from bide.why.runs import RunStory, find_runs, tell
 from bide.why.snapshot import Snapshot
-from bide.why.tasks import Standing, TaskStory
+from bide.why.standing import Standing
+from bide.why.tasks import TaskStory
 from bide.why.terms import RunReader, State
 
 _TROUBLED = (State.FAILED, State.WAITING, State.STOPPED)
@@ -121,7 +122,7 @@ def _grouped(tasks: Sequence[TaskStory]) -> list[Group]:
             by_cause[task.standing.state, task.standing.cause].append(task)
     never = float("inf")
     groups = [
-        Group(sorted(alike, key=lambda task: task.standing.deadline or never))
+        Group(sorted(alike, key=lambda task: task.standing.due or never))
         for alike in by_cause.values()
     ]
     return sorted(

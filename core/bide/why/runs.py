@@ -7,12 +7,16 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from bide.runner._record import Record, record_of
+from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import OwnerReference, Pod
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy, read_stored
 from bide.why.evidence import Evidence
 from bide.why.snapshot import Snapshot
 from bide.why.tasks import TaskStory, Teller, created
-from bide.why.terms import Account, RunReader, State, Step, Stored, Surroundings, Try
+from bide.why.terms import STALLED, Account, RunReader, State, Step, Stored, Surroundings, Try
+
+# An engine takes some seconds to go from one task to the next, and longer to wind up a failure.
+_PAUSE, _PAUSE_AFTER_FAILURE = 45.0, 120.0
 
 
 class RunStory(Struct, frozen=True, kw_only=True):
@@ -76,12 +80,17 @@ def tell(run: Run, evidence: Evidence) -> RunStory:
     steps += _unclaimed(run, steps, evidence, bool(account and account.state.finished))
     parts = [*(pod.metadata for pod in run.pods), *(record.metadata for record in run.records)]
     began = min(map(created, [run.stored.metadata] if run.stored else parts))
-    teller = Teller(evidence, run.owner, began, _policy(run))
+    teller = Teller(evidence, run.owner, began, _policy(run), run.reader)
     tasks = [teller.story(name, step) for step in steps]
     states = {task.standing.state for task in tasks}
     unfinished = State.RUNNING if states & {State.RUNNING, State.WAITING} else None
     state = account.state if account else unfinished or min(states, key=list(State).index)
     last = max((task.timeline[-1].end for task in tasks if task.timeline), default=began)
+    if account and not (unfinished or state.finished or account.notes):
+        since = max(last, account.moved or last)
+        pause = _PAUSE if states <= {State.SUCCEEDED} else _PAUSE_AFTER_FAILURE
+        if evidence.now - since >= pause:
+            tasks.append(teller.story(name, _stall(name, account, since)))
     return RunStory(
         engine=run.reader.engine if run.reader else "",
         title=run.reader.title if run.reader else run.owner.kind,
@@ -104,10 +113,21 @@ def _account(run: Run, evidence: Evidence) -> Account | None:
         account = run.reader.read(run.stored, around)
     except Exception as error:  # a resource can hold anything, and other runs are waiting
         evidence.note(f"{title} cannot be read, so only its pods are shown: {error!r}")
-        return Account(state=State.RUNNING, steps=())
+        return Account(state=State.RUNNING, steps=(), notes=[repr(error)])
     for note in account.notes:
         evidence.note(f"{title}: {note}")
     return account
+
+
+def _stall(name: str, account: Account, since: float) -> Step:
+    """The wait of a run that has not ended, and has had no task under way since then."""
+    evidence = "no task is under way, and the engine has neither started another nor ended the run"
+    if account.unfinished:
+        evidence += f"; it still waits on {excerpt(', '.join(account.unfinished), 300)}"
+    hint = "Check that the engine's controller runs, and read its log for this run."
+    diagnosis = Diagnosis(STALLED, evidence, hint)
+    attempt = Try(state=State.WAITING, began=since, diagnosis=diagnosis, limits=account.limits)
+    return Step(name=name, tries=[attempt])
 
 
 def _unclaimed(run: Run, steps: Sequence[Step], evidence: Evidence, over: bool) -> Iterator[Step]:

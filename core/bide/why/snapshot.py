@@ -6,17 +6,23 @@ from datetime import datetime
 from msgspec import Struct
 
 from bide.runner._record import ConfigMap
+from bide.runtime.quotas import RUNNER_LEASE as RUNNER_LEASE
 from bide.verdicts.objects import (
     ContainerState,
     ContainerStatus,
     Event,
     Fields,
+    Metadata,
     Pod,
     PodStatus,
     Terminated,
     epoch,
 )
 from bide.why.terms import Quota, Stored
+
+WATCHER_LEASE, GATE_LEASE = "bide-watcher", "bide-gate"
+# A leader renews its Lease every 2 s, and another takes over after 14 s.
+_LEASE_LIFE = 20.0
 
 
 class _Terminated(Terminated, frozen=True):
@@ -60,8 +66,15 @@ class Lease(Stored, frozen=True):
     spec: _LeaseSpec = _LeaseSpec()
 
     def is_held(self, now: float) -> bool:
-        """The margin is wide, as the server's clock is not ours."""
-        return bool(self.spec.holder_identity) and now - (epoch(self.spec.renew_time) or 0) < 60
+        """The API server's record of the last write counts, as the holder's clock may be wrong."""
+        renewed = last_written(self.metadata) or epoch(self.spec.renew_time) or 0.0
+        return bool(self.spec.holder_identity) and now - renewed < _LEASE_LIFE
+
+
+def last_written(metadata: Metadata, subresource: str = "") -> float | None:
+    """When the object, or this subresource of it, was last changed."""
+    writes = (each.time for each in metadata.managed_fields if each.subresource == subresource)
+    return max(filter(None, map(epoch, writes)), default=None)
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -69,10 +82,12 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     now: float
     pods: Sequence[TimedPod] = ()
     events: Sequence[Event] = ()
+    # False if they may not be read.
+    has_events: bool = True
     # The Runner's records and the Watcher's ledgers.
     records: Sequence[ConfigMap] = ()
     quotas: Sequence[Quota] = ()
-    # The Watcher's lease. None if it may not be read.
+    # None if they may not be read.
     leases: Sequence[Lease] | None = ()
     # The engines' resources, by engine.
     runs: Mapping[str, Sequence[Stored]] = {}
@@ -80,5 +95,11 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     @property
     def served(self) -> bool | None:
-        """Whether a server acts on this namespace."""
-        return None if self.leases is None else any(x.is_held(self.now) for x in self.leases)
+        """Whether a Watcher acts on this namespace. One that only observes holds no Lease."""
+        return self.is_held(WATCHER_LEASE)
+
+    def is_held(self, name: str) -> bool | None:
+        """Whether a server leads by the Lease of this name. None if that is not known."""
+        if self.leases is None:
+            return None
+        return any(x.metadata.name == name and x.is_held(self.now) for x in self.leases)

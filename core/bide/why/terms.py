@@ -8,9 +8,10 @@ from typing import Any
 from msgspec import Struct, field
 
 from bide.verdicts import causes
-from bide.verdicts.decision import MESSAGE_PREFIX
-from bide.verdicts.diagnosis import Action, Cause, Diagnosis
+from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, excerpt
 from bide.verdicts.objects import Fields, Metadata, Pod
+from bide.verdicts.policy import Policy
 
 # Waits that an engine imposes, and that no policy bounds.
 PARALLELISM = Cause("parallelism", "A limit on parallelism holds the task back.", Action.WAIT)
@@ -18,13 +19,24 @@ LOCK = Cause("lock", "Another task holds a mutex or a semaphore.", Action.WAIT)
 SUSPENDED = Cause("suspended", "The task waits for a person, or for a set time.", Action.WAIT)
 RETRYING = Cause("retrying", "One try has ended, and the next has not begun.", Action.WAIT)
 NO_POD = Cause("no-pod", "The task had no pod yet, and no reason was kept.", Action.WAIT)
+STALLED = Cause("stalled", "No task is under way, yet the run has not ended.", Action.WAIT)
 # Endings that only the engine knows of.
 ENGINE_ERROR = Cause("engine-error", "The engine failed the task.")
 STOPPED = Cause("stopped", "The run ended before the task did.", Action.NONE)
 # Time that nothing accounts for. It counts neither as work nor as waiting.
 UNRECORDED = Cause("unrecorded", "The pod and its Events are gone.", Action.NONE)
 
-OWN_CAUSES = (PARALLELISM, LOCK, SUSPENDED, RETRYING, NO_POD, ENGINE_ERROR, STOPPED, UNRECORDED)
+OWN_CAUSES = (
+    PARALLELISM,
+    LOCK,
+    SUSPENDED,
+    RETRYING,
+    NO_POD,
+    STALLED,
+    ENGINE_ERROR,
+    STOPPED,
+    UNRECORDED,
+)
 
 
 class State(StrEnum):
@@ -37,6 +49,14 @@ class State(StrEnum):
     @property
     def finished(self) -> bool:
         return self not in (State.WAITING, State.RUNNING)
+
+
+class EngineLimit(Struct, frozen=True, gc=False):
+    """A time at which the engine ends a try by itself, whatever bide's policy says."""
+
+    at: float
+    # The setting that says so, as in "the task's timeout of 1m".
+    reason: str
 
 
 class Try(Struct, frozen=True, kw_only=True):
@@ -52,6 +72,12 @@ class Try(Struct, frozen=True, kw_only=True):
     # Why it waits or failed, by the engine's word. The pod's own overrules it, unless `certain`.
     diagnosis: Diagnosis | None = None
     certain: bool = False
+    # The timeouts of the task and of the run that are running.
+    limits: Sequence[EngineLimit] = ()
+    # A sentence on what else bounds a wait for a pod, at no exact time.
+    bounded_by: str = ""
+    # Whether the engine knows that a node was given its pod.
+    was_scheduled: bool = False
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -67,6 +93,8 @@ class Step(Struct, frozen=True, kw_only=True):
     saved: int = 0
     # The `Task.key` of its pods, if each one that the Watcher replaced saved the user a retry.
     keys: Sequence[str] = ()
+    # The policy that its pods will ask for. None stands for that in the run's own annotations.
+    policy: Policy | None = None
 
 
 class Account(Struct, frozen=True, kw_only=True):
@@ -78,6 +106,11 @@ class Account(Struct, frozen=True, kw_only=True):
     message: str = ""
     # What could not be read.
     notes: Sequence[str] = ()
+    # When the engine last started or ended a part of the run, and the parts that it has not ended.
+    moved: float | None = None
+    unfinished: Sequence[str] = ()
+    # The timeouts of the run as a whole.
+    limits: Sequence[EngineLimit] = ()
 
 
 class Stored(Fields, frozen=True):
@@ -93,6 +126,20 @@ class _Amounts(Fields, frozen=True):
 
 class Quota(Stored, frozen=True):
     status: _Amounts = field(default_factory=_Amounts)
+
+
+def quotas_in_use(quotas: Sequence[Quota]) -> str:
+    """How much of each quota is in use, as a phrase."""
+    uses = (
+        f"{quota.metadata.name} has "
+        + ", ".join(
+            f"{quota.status.used.get(resource, '0')} of {limit} {resource}"
+            for resource, limit in quota.status.hard.items()
+        )
+        + " in use"
+        for quota in quotas
+    )
+    return excerpt(f"quota {'; '.join(uses)}")
 
 
 class Surroundings(Struct, frozen=True):
@@ -120,15 +167,28 @@ class RunReader(Struct, frozen=True, kw_only=True):
     label: str
     stored: type[Stored]
     read: Callable[[Any, Surroundings], Account]
+    # From a pod, its verdict and the start of its trouble: the engine's own limit on that wait, by
+    # the engine's default settings. A server that knows better says so in the pod's mark.
+    limit_of_pod: Callable[[Pod, Verdict, float], EngineLimit | None] | None = None
 
 
 _VERDICT = re.compile(rf"{MESSAGE_PREFIX}([a-z][a-z0-9-]{{0,62}}): (.*)", re.DOTALL)
 _EVENT_TAIL = re.compile(r" (Waiting until \S+|bide (replaced|leaves|would) [^.]*\.)$")
+_GATES_REFUSAL = f"denied the request: {MESSAGE_PREFIX}"
 
 
 def cause_named(name: str) -> Cause:
     """A plugin's cause is known here only by its name."""
     return causes.CAUSES.get(name) or Cause(name, "")
+
+
+def cause_of_clock(clock: str) -> Cause:
+    """The reverse of `Diagnosis.clock`."""
+    return cause_named(clock.partition(" ")[0])
+
+
+def is_from_gate(refusal: str) -> bool:
+    return _GATES_REFUSAL in refusal
 
 
 def read_verdict(message: str) -> Diagnosis | None:

@@ -3,35 +3,23 @@
 Each piece of evidence gives a sign: from this moment, this cause. A sign holds until the next.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from bide.runtime.reporter import REASON_PREFIX
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Event, Pod, epoch
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.why.snapshot import run_time
-from bide.why.terms import UNRECORDED, cause_named, read_verdict
+from bide.why.terms import UNRECORDED
+from bide.why.troubles import DiagnoseText, Trouble, TroubleReader, with_clocks
 
 Sign = tuple[float, str]
 
-_TROUBLE = (
-    "Failed",
-    "InspectFailed",
-    "ErrImageNeverPull",
-    "FailedScheduling",
-    "FailedMount",
-    "FailedAttachVolume",
-    "FailedCreatePodSandBox",
-)
-# These repeat that a pull failed, and do not say why.
-_ECHOES = ("Error: ErrImage", "Error: ImagePullBackOff", "Error: InvalidImageName")
-_PROGRESS = ("Pulling", "Pulled", "Created")
 _NOT_WAITING = (causes.RUNNING.name, UNRECORDED.name)
 
 
@@ -65,8 +53,10 @@ def joined(parts: Iterable[Span]) -> list[Span]:
 
 
 class Historian:
-    def __init__(self, diagnose_text: Callable[[str], Diagnosis | None]) -> None:
-        self._diagnose = lru_cache(4096)(diagnose_text)
+    """Finds the signs of one pod's life."""
+
+    def __init__(self, diagnose_text: DiagnoseText) -> None:
+        self._reader = TroubleReader(diagnose_text)
 
     def of_pod(
         self, pod: Pod, events: Sequence[Event], helpers: Sequence[str], present: Diagnosis
@@ -95,12 +85,14 @@ class Historian:
         over = pod.finished or (bool(regular) and all(s.state.terminated for s in regular))
         at_work = any(status.state.running for status in regular)
         waits = _is_trouble(present.cause) and not (over or at_work or diagnose_ending(pod, ()))
-        troubles = self._troubles(events, present.cause.name if waits else "", bound)
-        if (mark := read_mark(pod)) and mark.clocks.running:
-            cause = mark.clocks.running.partition(" ")[0]
-            if all(cause != seen for _, seen in troubles):
-                troubles.append((mark.clocks.since, cause))
+        starts = {s.name: at for s in pod.statuses if (at := run_time(s)[0])}
+        found = self._reader.read(events, bound, starts)
         main_began = min(filter(None, (run_time(s)[0] for s in regular)), default=None)
+        if mark := read_mark(pod):
+            found = with_clocks(found, mark.clocks, bound, None if waits else main_began)
+        if present.cause is causes.STARTING and not over:
+            found = [_ended_by(each, present.since) for each in found]
+        troubles = _signs(found)
         if main_began and not waits:
             troubles = [sign for sign in troubles if sign[0] < main_began]
         signs = [(max(at, created), cause) for at, cause in signs + troubles + work]
@@ -115,14 +107,10 @@ class Historian:
         return signs, None
 
     def of_events(self, events: Sequence[Event], helpers: Sequence[str]) -> list[Sign]:
-        """The signs of a pod that is gone. Events expire, and a kubelet drops some."""
-        signs: list[Sign] = []
-        bound = None
-        for event in events:
-            if event.reason == "Scheduled":
-                bound = event.last_seen
-                signs.append((bound, causes.STARTING.name))
-        signs += self._troubles(events, "", bound)
+        """The signs of a pod that is gone. Unless it ran, they end with `unrecorded`."""
+        bound = _bound(events)
+        signs = [(bound, causes.STARTING.name)] if bound else []
+        signs += _signs(self._reader.read(events, bound, {}))
         started = [
             event.first_seen or 0.0
             for event in events
@@ -137,47 +125,29 @@ class Historian:
 
     def last_trouble(self, events: Sequence[Event]) -> Diagnosis | None:
         """What a pod that is gone last waited on, unless it got past that."""
-        for event in reversed(events):
-            if event.reason in ("Pulled", "Started", "Scheduled"):
-                return None
-            if found := self._trouble_in(event):
-                return found
-        return None
-
-    def _troubles(self, events: Sequence[Event], lasting: str, bound: float | None) -> list[Sign]:
-        """Each trouble begins with its first Event, and ends with progress after its last."""
-        signs: list[Sign] = []
-        last_seen = 0.0
-        for event in events:
-            if not (found := self._trouble_in(event)):
-                continue
-            began = event.first_seen or event.last_seen
-            if event.reason == "FailedScheduling" or found.cause in _BEFORE_BINDING:
-                if bound is None or began < bound:
-                    signs.append((began, found.cause.name))
-                continue
-            signs.append((max(began, bound or began), found.cause.name))
-            if not event.reason.startswith(REASON_PREFIX):
-                last_seen = max(last_seen, event.last_seen)
-        if last_seen and not lasting:
-            later = [e.last_seen for e in events if e.reason in _PROGRESS]
-            if cleared := min((at for at in later if at > last_seen), default=None):
-                signs = [sign for sign in signs if sign[0] < cleared]
-                signs.append((cleared, causes.STARTING.name))
-        return signs
-
-    def _trouble_in(self, event: Event) -> Diagnosis | None:
-        if event.reason == f"{REASON_PREFIX}Wait":
-            return read_verdict(event.message)
-        if event.reason in _TROUBLE and not event.message.startswith(_ECHOES):
-            found = self._diagnose(event.message)
-            return found if found and not found.cause.routine else None
-        return None
+        troubles = self._reader.read(events, _bound(events), {})
+        return next((each.diagnosis for each in reversed(troubles) if each.end is None), None)
 
 
-_BEFORE_BINDING = tuple(
-    map(cause_named, ("cluster-busy", "scaling-up", "no-node-fits", "scheduler-error"))
-)
+def _bound(events: Sequence[Event]) -> float | None:
+    return next((e.last_seen for e in reversed(events) if e.reason == "Scheduled"), None)
+
+
+def _ended_by(trouble: Trouble, progress: float | None) -> Trouble:
+    """The trouble of a pod that has been making progress since then."""
+    moved_on = trouble.end is None and progress and progress > trouble.start
+    return replace(trouble, end=progress) if moved_on else trouble
+
+
+def _signs(troubles: Sequence[Trouble]) -> list[Sign]:
+    """At each start and end, the latest trouble that still lasts, or else `starting`."""
+    in_order = sorted(troubles, key=lambda trouble: trouble.start, reverse=True)
+    moments = {at for each in troubles for at in (each.start, each.end) if at is not None}
+    signs = []
+    for at in sorted(moments):
+        lasting = (x for x in in_order if x.start <= at and (x.end is None or at < x.end))
+        signs.append((at, next((x.diagnosis.cause.name for x in lasting), causes.STARTING.name)))
+    return signs
 
 
 def _is_trouble(cause: Cause) -> bool:

@@ -43,7 +43,7 @@ async def _keep_up(namespace: Namespace, inquiry: Inquiry, show: Show, report: R
             if now - seen > _PATIENCE + pause:
                 show(report, seen)
             continue
-        if namespace.changed or now - report.now >= _LONGEST_QUIET:
+        if namespace.changed or namespace.now() - report.now >= _LONGEST_QUIET:
             report = inquiry.answer(namespace.latest())
             show(report, None)
             pause = max(_TICK, 2 * (time.time() - now))  # leave the watches time to keep up

@@ -1,7 +1,8 @@
 """Phrases that the terminal and the page share."""
 
 from bide.why.report import Group, Report
-from bide.why.tasks import Standing, TaskStory
+from bide.why.standing import Standing
+from bide.why.tasks import TaskStory
 from bide.why.terms import State
 
 
@@ -40,12 +41,14 @@ def tally(report: Report) -> str:
 
 
 def deadline(standing: Standing, now: float) -> str:
-    """In brackets if nothing will enforce it."""
-    if standing.deadline is None:
+    """The engine's if that comes first, or else the policy's: in brackets if it is not enforced."""
+    if standing.due is None:
         return "none" if standing.state is State.WAITING else "-"
-    left = standing.deadline - now
-    text = f"{standing.then} in {about(left)}" if left >= 1 else f"{standing.then} now"
-    return text if standing.enforced else f"({text})"
+    left = standing.due - now
+    when = f"in {about(left)}" if left >= 1 else "now"
+    if standing.limit:
+        return f"engine gives up {when}"
+    return f"{standing.then} {when}" if standing.enforced else f"({standing.then} {when})"
 
 
 def task_name(task: TaskStory, report: Report) -> str:
@@ -67,12 +70,13 @@ def example(group: Group, report: Report) -> str:
 
 
 def footnotes(report: Report) -> list[str]:
-    standings = (group.standing for group in report.groups)
-    if not any(each.deadline is not None and not each.enforced for each in standings):
-        return list(report.notes)
-    why = {
-        False: "No bide server watches this namespace, so nothing enforces it.",
-        True: "The bide server does not control that task, so nothing enforces it.",
-        None: "Only a bide server enforces it.",
-    }[report.served]
-    return [f"A deadline in brackets is the policy's. {why}", *report.notes]
+    """What stands behind each deadline of the table that is not a bide server's, and the notes."""
+    said = []
+    for standing in (group.standing for group in report.groups):
+        if limit := standing.limit:
+            said.append(
+                f"The engine gives up the present try by {limit.reason}, whatever the policy says."
+            )
+        elif because := standing.not_enforced_because:
+            said.append(f"A deadline in brackets is the policy's. {because}")
+    return [*dict.fromkeys(said), *report.notes]

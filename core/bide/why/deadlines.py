@@ -1,0 +1,160 @@
+"""When a wait ends, and who ends it: the Watcher, the Runner, the Gate, the engine, or nobody.
+
+A deadline counts as enforced only on the word of the part that will act on it, as its policy and
+its clocks need not be ours, and only while that part leads.
+"""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from bide.runner._record import Record
+from bide.runtime.judge import Finding
+from bide.verdicts.decision import History, decide
+from bide.verdicts.diagnosis import Action, Diagnosis
+from bide.verdicts.duration import format_duration
+from bide.verdicts.mark import VERDICT_ANNOTATION, is_ignored, read_mark
+from bide.verdicts.objects import Pod, epoch
+from bide.verdicts.policy import Policy
+from bide.why.evidence import Evidence
+from bide.why.snapshot import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE
+from bide.why.standing import Standing, standing_for
+from bide.why.terms import EngineLimit, State, Try, is_from_gate
+
+# How long after its time a server or an engine may still be about to act. An engine looks at a pod
+# again only every so often.
+_SERVER_LAG, _ENGINE_LAG = 30.0, 90.0
+_SAME_TIME = 2.0
+
+_NO_SERVER = "No bide server watches this namespace, so nothing enforces it."
+_NO_RUNNER = "No bide Runner serves this namespace now, so nothing enforces it."
+_UNKNOWN = "Only a bide server enforces it."
+_NO_POD = "The bide server does not control that task, so nothing enforces it."
+_UNMARKED = "The bide server has set no deadline for this wait, and its policy may differ."
+_GATES_OWN = "The Gate bounds this wait, by its own policy and from when it first refused."
+_OVERDUE = "It has passed, and the bide server has not acted: see the server's log."
+
+
+class Deadlines:
+    """Gives each waiting task its deadline."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._now = evidence, evidence.now
+        self.lacks_runner = evidence.is_held(RUNNER_LEASE) is False
+
+    def of_pod(self, found: Finding, since: float) -> Standing:
+        """A wait of an engine's own pod. `since` counts only if nothing else keeps the time."""
+        pod, diagnosis, mark = found.pod, found.diagnosis, read_mark(found.pod)
+        since = found.task_since if found.task_since < self._now else since
+        history = History(since, found.spent)
+        deadline = decide(diagnosis, found.policy, history, self._now).deadline
+        obstacle = self._absence(WATCHER_LEASE, _NO_SERVER)
+        hands_off = self._evidence.hands_off(pod, found.task)
+        if is_ignored(pod):
+            hands_off = "it has bide/ignore"
+        if mark and mark.cause == diagnosis.cause.name and mark.deadline:
+            deadline, hands_off = mark.deadline, hands_off or mark.hands_off
+        elif not hands_off:
+            obstacle = obstacle or _UNMARKED
+        if hands_off:
+            obstacle = obstacle or f"The bide server leaves the pod alone, as {hands_off}."
+        then = _outcome(diagnosis, found.policy, found.spent)
+        return self._waiting(diagnosis, deadline, then, obstacle)
+
+    def of_record(self, record: Record, diagnosis: Diagnosis) -> Standing:
+        """A wait of one of the Runner's attempts."""
+        request, deadline = record.request, record.state.verdict.deadline
+        policy = self._evidence.site.resolve_stored(request.policy).policy
+        then = _outcome(diagnosis, policy, record.state.spent)
+        if request.timeout:
+            times_out = request.submitted + request.timeout
+            if deadline is None or times_out < deadline:
+                deadline, then = times_out, Action.FAIL
+        return self._waiting(diagnosis, deadline, then, self._absence(RUNNER_LEASE, _NO_RUNNER))
+
+    def without_runner(self, standing: Standing) -> Standing:
+        """The standing of a pod of the Runner's, while no Runner leads."""
+        if standing.deadline is None:
+            return standing
+        return replace(standing, enforced=False, not_enforced_because=_NO_RUNNER)
+
+    def without_pod(self, attempt: Try, diagnosis: Diagnosis, policy: Policy) -> Standing:
+        """A wait for a pod that the engine cannot create yet."""
+        history = History(diagnosis.since or attempt.began)
+        deadline = decide(diagnosis, policy, history, self._now).deadline
+        obstacle = attempt.bounded_by or self._absence(WATCHER_LEASE, _NO_SERVER) or _NO_POD
+        if is_from_gate(diagnosis.evidence) and not self._absence(GATE_LEASE, _NO_SERVER):
+            obstacle = _GATES_OWN
+        return self._waiting(diagnosis, deadline, diagnosis.cause.outcome, obstacle)
+
+    def within(self, standing: Standing, limits: Iterable[EngineLimit]) -> Standing:
+        """The standing, given that the engine ends the try at the first of these limits."""
+        limits = sorted(
+            (x for x in limits if standing.deadline is None or x.at < standing.deadline),
+            key=lambda limit: limit.at,
+        )
+        if standing.state is not State.WAITING or not limits:
+            return standing
+        ahead = next((x for x in limits if self._now < x.at + _ENGINE_LAG), None)
+        if standing.deadline is None:
+            return replace(standing, limit=ahead)
+        because = (
+            f"The engine gives up sooner, by {ahead.reason}."
+            if ahead
+            else f"The engine may give up sooner, though it has let {limits[0].reason} pass."
+        )
+        return replace(standing, limit=ahead, enforced=False, not_enforced_because=because)
+
+    def _absence(self, lease: str, unheld: str) -> str:
+        """Why the holder of this Lease cannot be counted on, or "" if it can."""
+        held = self._evidence.is_held(lease)
+        return _UNKNOWN if held is None else "" if held else unheld
+
+    def _waiting(
+        self, diagnosis: Diagnosis, deadline: float | None, then: Action, obstacle: str
+    ) -> Standing:
+        standing = standing_for(State.WAITING, diagnosis)
+        if deadline is None:
+            return standing
+        if self._now > deadline + _SERVER_LAG:
+            obstacle = obstacle or _OVERDUE
+        return replace(
+            standing,
+            deadline=deadline,
+            then=then,
+            enforced=not obstacle,
+            not_enforced_because=obstacle,
+        )
+
+
+def active_deadline(pod: Pod) -> list[EngineLimit]:
+    """The pod's `activeDeadlineSeconds`, if it has any. The kubelet counts from its start."""
+    seconds, began = pod.spec.active_deadline_seconds, epoch(pod.status.start_time)
+    if not (seconds and began):
+        return []
+    span = format_duration(timedelta(seconds=seconds))
+    return [EngineLimit(began + seconds, f"the pod's activeDeadlineSeconds of {span}")]
+
+
+def engines_own(
+    found: Finding, default: EngineLimit | None, known: Iterable[EngineLimit]
+) -> list[EngineLimit]:
+    """The engine's limit on this pod's wait: by the server's word, or else the `default`.
+
+    A mark says that there is none only if it has the field, which the first release's lack, and the
+    server means to see the wait through.
+    """
+    mark, stored = read_mark(found.pod), found.pod.metadata.annotations.get(VERDICT_ANNOTATION, "")
+    if not (mark and mark.cause == found.diagnosis.cause.name and '"engine_deadline":' in stored):
+        return [default] if default else []
+    if (at := mark.engine_deadline) is None and mark.hands_off and default:
+        return [default]
+    if at is None or any(abs(limit.at - at) < _SAME_TIME for limit in known):
+        return []
+    return [EngineLimit(at, default.reason if default else "a limit of its own")]
+
+
+def _outcome(diagnosis: Diagnosis, policy: Policy, spent: Mapping[str, int]) -> Action:
+    """What falls due at the deadline: a task that has used up its budget fails."""
+    return decide(diagnosis, policy, History(0.0, spent), float("inf")).action
