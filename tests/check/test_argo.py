@@ -71,6 +71,35 @@ def test_a_loop_that_starves_nobody_is_no_finding(manifest):
     assert found(check(manifest | {"spec": manifest["spec"] | RETRIED})) == []
 
 
+@pytest.mark.parametrize("limit", [2, 3, 10])
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("loops", [1, 3])
+def test_the_advice_gives_the_ceiling_that_hardening_sets(limit, nested, loops):
+    body = "inner" if nested else "work"
+    wide = [call(f"wide{n}", body, withSequence={"count": "20"}) for n in range(loops)]
+    inner = dag("inner", call("work", withSequence={"count": "20"}))
+    top = dag("main", *wide, call("side", "work"))
+    manifest = workflow(top, inner, pod("work", **RETRIED), parallelism=limit)
+
+    before, after = check(manifest).findings, hardened(manifest)
+    kept = harden(manifest, ceiling=limit, on_note=lambda note: None)
+    alone = harden(manifest, retries_only=True, on_note=lambda note: None)
+
+    assert before
+    for finding in before:
+        assert f"to {after['spec']['parallelism']}. With `--ceiling {limit}`" in finding.fix
+    assert check(after).findings == check(kept).findings == []
+    assert len(check(alone).findings) == len(before)
+
+
+def test_a_wrapper_of_the_first_release_is_noted_until_it_is_hardened_again():
+    old = hardened(workflow(fan_out(), pod("work"), parallelism=3))
+    old["spec"]["templates"][-1]["retryStrategy"] = {"limit": "0"}
+
+    assert "`argo retry` can hang" in notes(check(old))
+    assert notes(check(hardened(old))) == ""
+
+
 def test_a_loop_in_another_file_is_reported_where_it_is_written(tmp_path):
     loop = dag("loop", call("wide", "work", withParam="{{inputs.parameters.all}}"))
     save(

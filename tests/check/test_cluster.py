@@ -84,6 +84,17 @@ def test_the_wait_container_can_be_what_does_not_fit(api, namespace, tried):
     assert "requests.cpu=1050m is above the limit of 1" in finding.message
 
 
+def test_a_paused_quota_is_no_finding_and_hides_none(api, namespace, tried):
+    set_quota(api, namespace, {"pods": "0", "requests.cpu": "1"})
+
+    waiting, too_large = (tried(sized("work", {"cpu": n}), config=EXECUTOR) for n in ("1m", "2"))
+
+    assert waiting.findings == []
+    assert "quota team is paused, with a limit of 0 on pods" in notes(waiting)
+    [finding] = too_large.findings
+    assert (finding.code, "pods" in finding.message) == ("quota-never-fits", False)
+
+
 def test_a_full_quota_is_no_finding_and_the_fit_is_what_the_server_admits(api, namespace, tried):
     set_quota(api, namespace, {"requests.cpu": "2", "pods": "10"})
 

@@ -188,6 +188,12 @@ def test_a_file_saved_on_windows_gives_the_same_report(encoding, tmp_path):
     assert check(tmp_path) == clean
 
 
+def test_json_may_spell_an_emoji_as_two_escapes(tmp_path):
+    name = "go \N{ROCKET} \\ud83d"
+    (file := tmp_path / "workflow.json").write_text(json.dumps(workflow(pod("work"), name=name)))
+    assert check(file).workflows[0].name == f"Workflow {name}"
+
+
 def test_a_folder_is_searched_for_workflows_and_no_python_is_run(run, tmp_path):
     module(tmp_path, "import flytekit, hera.workflows; raise SystemExit")
     module(tmp_path, "{{ not: yaml", "chart/values.yaml")

@@ -302,14 +302,14 @@ def test_a_workflow_in_a_dynamic_that_cannot_be_built_is_not_checked(flow):
 @pytest.mark.parametrize(
     ("retries", "policy", "ignores_cause", "longest"),
     [
-        (0, "", False, "7m50s"),
-        (3, "", False, "16m50s"),
-        (3, "resubmits=1", False, "14m25s"),
+        (0, "", False, "11m"),
+        (3, "", False, "20m"),
+        (3, "resubmits=1", False, "14m40s"),
         (3, "", True, "12m"),
-        (8, "", False, None),
+        (7, "", False, None),
     ],
 )
-def test_a_native_pull_waits_for_each_attempt_and_two_replacements(
+def test_a_native_pull_waits_for_each_attempt_and_the_lasts_replacements(
     retries, policy, ignores_cause, longest, flow, tmp_path
 ):
     file = flow(f"""
@@ -327,6 +327,27 @@ def test_a_native_pull_waits_for_each_attempt_and_two_replacements(
     assert [f"waits about {longest} in all" in each.message for each in findings] == (
         [True] if longest else []
     )
+
+
+def test_a_pod_that_a_dynamic_makes_is_not_replaced(flow, tmp_path):
+    file = flow("""
+        @guarded
+        @task(retries=1)
+        def work(): ...
+
+        @dynamic(retries=1)
+        def top(): work()
+
+        @workflow
+        def main(): top()
+    """)
+    report = check(file, flyte_config=save(tmp_path, {"propeller": {}}))
+    assert "retries=1 waits about 6m in all" in notes(report)
+
+
+def test_a_module_saved_with_a_capital_extension_is_python(tmp_path):
+    file = module(tmp_path, HEAD + "@workflow\ndef main(): bare(n=1)", "flow.PY")
+    assert states(check(file)) == {"main.bare": "unprotected"}
 
 
 def test_an_unknown_option_in_an_annotation_is_found_and_the_rest_holds(flow, tmp_path):

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -27,6 +28,9 @@ from bide_argo.pods import ENGINE
 # From a template, or from a step or task if the flag is set, to its place.
 Locator = Callable[[Data, bool], Place]
 
+# JSON spells an emoji as two escapes, which the YAML parser refuses.
+_ESCAPES = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+
 
 class ArgoReader(Reader):
     def __init__(self, args: argparse.Namespace) -> None:
@@ -43,7 +47,7 @@ class ArgoReader(Reader):
         return "argoproj.io" in text and "Workflow" in text
 
     def read_file(self, name: str, content: bytes) -> int:
-        file = File(name, content)
+        file = File(name, _ESCAPES.sub(_unescaped, content))
         try:
             for manifest in file.manifests:
                 check_shape(manifest.data, WORKFLOW)
@@ -125,6 +129,10 @@ def read_controller(path: Path) -> Data:
     except HardenError as error:
         raise BideError(f"{path}: {error}") from None
     return dict(config)
+
+
+def _unescaped(found: re.Match[bytes]) -> bytes:
+    return str(json.loads(b'"%b"' % found[1])).encode() if found[1] else found[0]
 
 
 def _parsed(value: object) -> Data:

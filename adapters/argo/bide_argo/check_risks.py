@@ -45,6 +45,10 @@ class Risks:
         for run in runs:
             if run.runs_a_pod:
                 self._add_eviction(plan, run, walk.spec, policy)
+        for run in runs:
+            if "role" in record(run.written) and "retryStrategy" in run.written:
+                problem = "`argo retry` can hang on this wrapper, which an earlier release wrote"
+                plan.note(run.step, f"{problem}. {HARDEN}, which repairs it")
         try:
             budgets = list(_budgets(self._catalog, walk, runs, self._step))
             for budget in budgets:
@@ -56,12 +60,16 @@ class Risks:
         if any(map(starving, budgets)):
             stuck = self._still_starving(walk.manifest)
             holders = {run.label: run.holder for run in runs}
+            harden = self._harden_advice(walk)
             known = policy is not None or walk.manifest.refuses
             budgets = [
                 replace(
                     budget,
                     steps={
-                        k: self._advised(s, stuck, holders, known) for k, s in budget.steps.items()
+                        k: self._advised(s, holders, known)
+                        if s.name in stuck
+                        else replace(s, fix=harden)
+                        for k, s in budget.steps.items()
                     },
                 )
                 for budget in budgets
@@ -78,11 +86,21 @@ class Risks:
             each.steps[key].name for each in budgets for key in starving(each) if key in each.steps
         }
 
-    def _advised(
-        self, step: Step, stuck: set[str], holders: dict[str, Manifest], known: bool
-    ) -> Step:
-        if step.name not in stuck:
-            return replace(step, fix=f"{HARDEN}, which makes the loop count as 1.")
+    def _harden_advice(self, walk: Walk) -> str:
+        """That hardening mends a loop, and what it then does to the workflow's cap on pods."""
+        fix = f"{HARDEN}, which makes the loop count as 1"
+        old = walk.spec.get("parallelism")
+        new = self._hardened.root(self._twins[walk.manifest]).get("parallelism")
+        if not new or new == old:
+            return f"{fix}."
+        if not old:
+            return f"{fix} and sets spec.parallelism to {new}."
+        return (
+            f"{fix} and raises spec.parallelism to {new}. With `--ceiling {old}` the loop gives up "
+            "slots instead."
+        )
+
+    def _advised(self, step: Step, holders: dict[str, Manifest], known: bool) -> Step:
         holder = holders.get(step.name.rpartition(".")[0])
         reason = holder and self._left_alone(holder, step.name, loop=True)
         why = f"Hardening leaves it alone: {reason}. " if reason else ""

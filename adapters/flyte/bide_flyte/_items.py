@@ -14,8 +14,8 @@ from bide_flyte.backend import Backend
 _CONNECTOR_ONLY = {
     "quota_wait": "Flyte waits for quota itself, and only `bide serve --gate` bounds that wait",
     "api_wait": "Flyte creates their pods, and handles the API server's errors itself",
-    "resubmits": "bide replaces at most two pods that have not started, and an eviction spends "
-    "Flyte's retries",
+    "resubmits": "bide replaces only a pod that has not started, within Flyte's system retries, "
+    "and an eviction spends Flyte's retries",
     "unknown_resubmits": "a pod that has ended spends Flyte's retries",
     "keep_failed": "Flyte decides how long their pods stay",
 }

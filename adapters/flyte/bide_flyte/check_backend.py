@@ -18,8 +18,9 @@ _PULL_GRACE = "plugins.k8s.image-pull-backoff-grace-period"
 _WORDS = {dict: "a mapping", list: "a list", str: "a string", int: "a whole number"}
 # At one poll in five seconds, an outage of over an hour.
 _ENOUGH_FAILURES = 1000
-# On a task's last attempt the Watcher replaces its pod so often, so long before Flyte gives up.
-_MOST_REPLACEMENTS, _MARGIN = 2, 35.0
+# The Watcher replaces a pod about this many seconds before Flyte would give up on its pull.
+_MARGIN = 20.0
+_SYSTEM_RETRIES = "propeller.node-config.max-node-retries-system-failures"
 
 
 class Settings:
@@ -124,10 +125,19 @@ class Settings:
             message = f"after {most} failed polls in all, Flyte stops asking and the task hangs"
             yield self._finding(path, message, "Set it to 1000000000.")
 
-    def for_native(self, policy: Policy, attempts: int) -> Iterator[Finding]:
-        """Flyte's own clocks that would run out before the policy's."""
+    def for_native(self, policy: Policy, attempts: int, *, is_replaced: bool) -> Iterator[Finding]:
+        """Flyte's own clocks that would run out before the policy's.
+
+        A pull waits through Flyte's grace on each attempt. On the last, the Watcher spends the
+        system retries on new pods, unless `is_replaced` is false.
+        """
         grace = self.seconds(_PULL_GRACE, Backend.pull_grace)
-        replaced = 0 if self.ignores_retry_cause else min(_MOST_REPLACEMENTS, policy.resubmits)
+        spare = (
+            self.get(_SYSTEM_RETRIES, int) if self.get(_SYSTEM_RETRIES) else Backend.system_retries
+        )
+        replaced = (
+            min(spare, policy.resubmits) if is_replaced and not self.ignores_retry_cause else 0
+        )
         longest = attempts * grace + replaced * (grace - min(_MARGIN, grace / 2))
         if longest < (wanted := policy.pull_grace.total_seconds()):
             message = (

@@ -56,7 +56,8 @@ class Planner:
     def _add_child(self, launch_plan: Any, maps: tuple[Step, ...]) -> None:
         """A launch plan's labels and annotations hold only where its parent passes none down."""
         parent, tasks = self._launch, self._tasks
-        self._launch = replace(parent, metadata={**metadata_of(launch_plan), **parent.metadata})
+        metadata = {**metadata_of(launch_plan), **parent.metadata}
+        self._launch = replace(parent, metadata=metadata, is_dynamic=False)
         self._tasks = Tasks(self._plan, self._launch)
         try:
             self.add(launch_plan.workflow, maps, is_child=True)
@@ -177,7 +178,8 @@ class Planner:
     def _look_inside(self, task: Any, home: Step) -> None:
         """Rate what its source names. The run may not call that, so it makes no finding."""
         body, aside = read_body(task), Plan("", self._plan.engine, home.place)
-        planner = Planner(aside, self._launch, self._opened)
+        launch = replace(self._launch, is_dynamic=task.execution_mode == _MODES.DYNAMIC)
+        planner = Planner(aside, launch, self._opened)
         for each in body.mentions:
             entity = each.entity
             if isinstance(entity, RemoteEntity):  # to ask it for more than its name may fetch it

@@ -35,6 +35,8 @@ class Launch:
     account: str
     metadata: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The execution's `labels` and `annotations`, which win over those of a task."""
+    is_dynamic: bool = False
+    """Whether a `@dynamic` makes these nodes. The Watcher cannot count their attempts."""
 
     def is_before(self, *version: int) -> bool:
         return self.version is not None and self.version < version
@@ -143,7 +145,9 @@ class Tasks:
         self._plan.rate(use.call, native.state, native.reason, native.fix)
         if stored is not None and not native.is_ignored and self._settings.given:
             policy = read_stored(stored).policy
-            self._plan.findings += self._settings.for_native(policy, native.attempts)
+            self._plan.findings += self._settings.for_native(
+                policy, native.attempts, is_replaced=not self._launch.is_dynamic
+            )
         if use.is_mapped and (lost := "; ".join(lost_options(use.written, use.task.metadata))):
             self._plan.note(use.call, f"its items do not get {lost}")
         if native.attempts == 1:

@@ -173,7 +173,10 @@ class _Trial:
     def _report_hopeless(self, pod: PlannedPod, found: dict[tuple[str, str], Shortfall]) -> None:
         sure: dict[str, list[str]] = {}
         for (quota, resource), short in sorted(found.items()):
-            if resource.removeprefix("requests.").removeprefix("limits.") in pod.guessed:
+            if short.limit == 0:
+                paused = f"quota {quota} is paused, with a limit of 0 on {resource}"
+                self._plan.note(pod.step, f"{paused}; its pod waits until that is raised")
+            elif resource.removeprefix("requests.").removeprefix("limits.") in pod.guessed:
                 self._plan.note(pod.step, f"in quota {quota}, {short}. {pod.caveat}")
             else:
                 sure.setdefault(quota, []).append(str(short))

@@ -36,7 +36,7 @@ class Inputs:
 
     def _read_path(self, source: str) -> None:
         file, colon, name = source.rpartition(":")
-        if not (colon and file.endswith(".py")):
+        if not (colon and file.lower().endswith(".py")):
             file, name = source, ""
         if file == "-" or not Path(file).is_dir():
             found = self._read_file(file, name, chosen=not self._lenient)
@@ -59,7 +59,7 @@ class Inputs:
             content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
         except OSError as error:
             raise BideError(f"{file}: {error.strerror}") from None
-        python = file.endswith(".py")
+        python = file.lower().endswith(".py")
         text = content.decode(json.detect_encoding(content), errors="replace")
         if not chosen and not any(each.suspects(text, python=python) for each in self._readers):
             return 0

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Self
@@ -76,7 +77,9 @@ def _import(parts: list[str], path: Path) -> ModuleType:
         name = f"_{name}"
         while name in sys.modules or name in sys.stdlib_module_names:
             name = f"_{name}"
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = importlib.util.spec_from_file_location(
+        name, path, loader=SourceFileLoader(name, str(path))
+    )
     assert spec and spec.loader
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     try:
