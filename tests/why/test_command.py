@@ -175,12 +175,18 @@ async def test_the_runners_records_show_a_queue_and_a_saved_retry(sandbox):
         await asyncio.to_thread(
             once, lambda now: now["first"]["retries_saved"] and now["first"]["state"] == "running"
         )
-        await runner.submit("second", manifest, namespace=stage.name)
+        second = await runner.submit("second", manifest, namespace=stage.name)
         seen = await asyncio.to_thread(once, lambda now: now["second"]["cause"] == "quota-full")
+        await asyncio.sleep(3)
+        await runner.abort(stage.name, second.name)
+        after = await asyncio.to_thread(once, lambda now: now["second"]["state"] == "stopped")
 
     assert (seen["first"]["retries_saved"], seen["second"]["retries_saved"]) == (1, 0)
     assert history(seen["first"])[-1] == "running"
     assert (seen["second"]["state"], seen["second"]["pod"]) == ("waiting", None)
+    assert seen["second"]["enforced"]  # by the Runner, though no Watcher serves the namespace
+    assert history(after["second"]) == ["quota-full"]
+    assert after["second"]["seconds_waited"] >= 2
 
 
 @contextmanager
