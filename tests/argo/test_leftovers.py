@@ -1,11 +1,13 @@
 """Once a workflow has ended, none of its pods starts: under Argo's real controller."""
 
 import subprocess
+from datetime import datetime
 
 import pytest
 
 from bide.sandbox.programs import install
 from tests.argo.test_watcher import single, step
+from tests.builders import stamp
 from tests.lab.waiting import wait_for
 from tests.serving import Serve, bide_events
 
@@ -27,9 +29,36 @@ def said(lab, namespace, reason, run):
     return [each for each in events if each["involvedObject"]["name"].startswith(run)]
 
 
-def test_a_stopped_steps_pod_goes_while_the_exit_handler_runs_and_a_retry_runs_it_once(
+def test_a_pod_that_a_failed_workflow_leaves_is_removed_and_a_retry_runs_it_once(
     lab, argo, namespace
 ):
+    """Argo ends a workflow whose artifact repository has gone, and forgets its pods."""
+    registry, counter = lab.throttled_registry(), lab.counter()
+    name, repositories = "for-one-run", {"lab": "archiveLogs: false"}
+    kept = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+    lab.api.create(kept | {"data": repositories}, namespace)
+    reference = {"configMap": name, "key": "lab"}
+    body = step(registry.image(), counter.command("step"))
+    run = argo.submit(namespace, single(body, artifactRepositoryRef=reference))
+    wait_for(lambda: said(lab, namespace, "BideWait", run), 120)
+    lab.api.delete("configmaps", name, namespace)
+    lab.api.patch("workflows", run, namespace, {"metadata": {"labels": {"look": "again"}}})
+
+    assert argo.wait(namespace, run)["status"]["phase"] == "Error"
+    [event] = wait_for(lambda: said(lab, namespace, "BideDeleted", run), 60)
+    wait_for(lambda: not argo.pods(namespace, run), 90)
+    lab.api.create(kept | {"data": repositories}, namespace)
+    command(lab, namespace, "retry", run)
+    wait_for(lambda: len(said(lab, namespace, "BideWait", run)) == 2, 120)
+    registry.open()
+
+    assert "its workflow has ended" in event["message"]
+    assert argo.wait(namespace, run)["status"]["phase"] == "Succeeded"
+    assert counter.counts == {"step": 1}
+    assert len(said(lab, namespace, "BideDeleted", run)) == 1
+
+
+def test_the_exit_handler_of_a_stopped_workflow_waits_and_runs(lab, argo, namespace):
     registry, slow, counter = lab.throttled_registry(), lab.throttled_registry(), lab.counter()
     manifest = single(step(registry.image(), counter.command("step")), onExit="exit")
     manifest["spec"]["templates"].append(step(slow.image(), counter.command("exit"), name="exit"))
@@ -37,27 +66,21 @@ def test_a_stopped_steps_pod_goes_while_the_exit_handler_runs_and_a_retry_runs_i
     wait_for(lambda: said(lab, namespace, "BideWait", run), 120)
 
     command(lab, namespace, "stop", run)
-    [event] = wait_for(lambda: said(lab, namespace, "BideDeleted", run), 120)
-    wait_for(lambda: slow.refused, 120)
+    wait_for(lambda: said(lab, namespace, "BideWait", f"{run}-exit"), 120)
     registry.open()
     slow.open()
-    stopped = argo.wait(namespace, run)
-    counts = counter.counts
-    registry.close(8)  # so that the retry's pod waits, and its workflow is read
-    command(lab, namespace, "retry", run)
-
-    assert "Argo has failed its step" in event["message"]
-    assert (stopped["status"]["phase"], counts) == ("Failed", {"exit": 1})
-    assert argo.wait(namespace, run)["status"]["phase"] == "Succeeded"
-    assert counter.counts["step"] == 1
-    assert len(said(lab, namespace, "BideDeleted", run)) == 1
-
-
-def test_a_pod_with_no_node_goes_when_its_workflow_times_out(lab, argo, namespace):
-    nowhere = step(lab.busybox, nodeSelector={"pool": "none"})
-    run = argo.submit(namespace, single(nowhere, activeDeadlineSeconds=10))
 
     assert argo.wait(namespace, run)["status"]["phase"] == "Failed"
-    wait_for(lambda: not argo.pods(namespace, run), 30)
-    [wait] = said(lab, namespace, "BideWait", run)
-    assert "which gives the attempt up at" in wait["message"]
+    assert counter.counts == {"exit": 1}
+    assert not said(lab, namespace, "BideResubmit", run)
+
+
+def test_a_wait_that_the_workflows_deadline_cuts_short_says_so(lab, argo, namespace):
+    nowhere = step(lab.busybox, nodeSelector={"pool": "none"})
+    run = argo.submit(namespace, single(nowhere, activeDeadlineSeconds=600))
+    [wait] = wait_for(lambda: said(lab, namespace, "BideWait", run), 120)
+    started = datetime.fromisoformat(argo.get(namespace, run)["status"]["startedAt"])
+    lab.api.delete("workflows", run, namespace)
+
+    assert f"own limit runs out at {stamp(started.timestamp() + 600)}." in wait["message"]
+    wait_for(lambda: not argo.pods(namespace, run), 60)

@@ -137,7 +137,7 @@ def test_the_mark_and_the_event_say_when_flyte_gives_up(lab, scene):
 
     assert foretold <= failed <= foretold + 90
     assert len(waits) >= 3
-    assert all("which gives the attempt up at" in event["message"] for event in waits)
+    assert all("whose own limit runs out at" in event["message"] for event in waits)
 
 
 def test_a_fault_that_may_be_one_nodes_costs_a_users_retry_and_no_more(scene):

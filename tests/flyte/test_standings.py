@@ -99,6 +99,15 @@ def test_a_tasks_timeout_is_its_deadline():
     assert standing("e-n0-0", {"n0": status}, {"n0": node}).deadline == T0 + 65
 
 
+def test_an_items_timeout_runs_from_the_start_of_its_attempt():
+    statuses, nodes = a_map()
+    statuses["m"]["laStartedAt"] = stamp(T0)
+    statuses["m"]["arrayNodeStatus"]["subtimestamps"] = packed(18, 0, 20)
+    nodes["m"]["array"]["SubNodeSpec"]["executionDeadline"] = "1m0s"
+
+    assert standing("e-m-0-n1-0", statuses, nodes, label="n1").deadline == T0 + 80
+
+
 @pytest.mark.timeout(20)
 def test_absurd_counts_cost_nothing():
     huge = {"BitSet": [1], "item": 10**12, "count": 10**12}

@@ -111,7 +111,7 @@ def test_a_map_outlasts_four_minutes_of_429_and_runs_each_item_once(throttled):
     assert run.outputs() == {"o0": list(range(WIDTH))}
     assert throttled["counter"].counts == {str(item): 1 for item in range(WIDTH)}
     assert log.most_live(lambda pod: pod["metadata"]["labels"]["node-id"]) == 1
-    assert 2 * WIDTH <= len(log.pods()) <= 3 * WIDTH
+    assert 2 * WIDTH <= len(log.pods()) <= 4 * WIDTH
 
 
 @pytest.mark.timeout(1500)

@@ -247,7 +247,7 @@ def test_the_mark_follows_flytes_deadline_and_a_start(stage, serve):
         assert first["engine_deadline"] == pytest.approx(first["clocks"]["since"] + 180, abs=10)
         assert stage.marked("let-be")["engine_deadline"] is None
         assert "Waiting until" in stage.event("BideWait", "let-be")["message"]
-        assert "gives the attempt up at" in stage.event("BideWait", "e-n0-0")["message"]
+        assert "own limit runs out at" in stage.event("BideWait", "e-n0-0")["message"]
 
 
 def test_a_node_whose_clock_is_behind_uses_up_no_grace(api, stage, serve):

@@ -52,10 +52,7 @@ def _read(body: bytes, pods: Sequence[tuple[Pod, Standing]]) -> list[Standing]:
 
 
 def _standing(workflow: _Workflow, pod: Pod) -> Standing:
-    """On a stop or a timeout Argo fails the step, and signals only the containers that run.
-
-    `argo retry` takes a failed step out of the status before its new pod is made.
-    """
+    """`argo retry` takes a failed step out of the status before its new pod is made."""
     status, meta = workflow.status, pod.metadata
     if status.phase in ("Succeeded", *_BADLY):
         return Standing(given_up="its workflow has ended")

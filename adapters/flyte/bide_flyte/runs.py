@@ -5,6 +5,7 @@ A pod is found in the status by its name, which propeller makes from the node's 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 import msgspec
 
@@ -108,7 +109,9 @@ class _Walk:
         for index in self._indexes:
             if index >= items.phases.count:
                 return
+            began, delay = place.status.attempt_started_at, items.delays.at(index)
             status = NodeStatus(
+                attempt_started_at=began + timedelta(seconds=delay) if began and delay else None,
                 phase=items.phases.at(index),
                 attempts=items.attempts.at(index),
                 system_failures=items.system_failures.at(index),

@@ -8,8 +8,6 @@ from bide.verdicts.decision import Verdict
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod, timestamp
 
-# An engine looks at a pod only every so often. After this long, its limit is not what bide thought.
-ENGINE_LAG = 90.0
 # A deadline that has moved by less than this is not worth a write.
 _NOISE = 2.0
 # A pod that has just passed its engine's limit can still be replaced before the engine looks.
@@ -45,7 +43,7 @@ class Outlook(Struct, frozen=True, gc=False):
         """The end of the Event about the wait."""
         if self.engine_deadline:
             at = timestamp(self.engine_deadline)
-            return f"bide leaves the pod to its engine, which gives the attempt up at {at}."
+            return f"bide leaves the pod to its engine, whose own limit runs out at {at}."
         if self.hands_off == _TO_BE_REPLACED:
             does = "would leave" if observing else "leaves"
             return f"bide {does} the pod for now, as {self.hands_off}."

@@ -6,6 +6,7 @@ only while it leads, and while every watch is connected.
 
 import asyncio
 import logging
+import math
 import sys
 from collections.abc import Callable
 
@@ -16,7 +17,7 @@ from bide.runtime.event_index import EventIndex
 from bide.runtime.judge import Case, Finding, Judge, hands_off
 from bide.runtime.lease import Lease
 from bide.runtime.ledger import Ledger
-from bide.runtime.outlook import ENGINE_LAG, Outlook
+from bide.runtime.outlook import Outlook
 from bide.runtime.reporter import Reporter
 from bide.runtime.runs import UNKNOWN, Runs
 from bide.runtime.server import Server
@@ -33,6 +34,8 @@ log = logging.getLogger(__name__)
 
 # Most pods start within this many seconds, and their runs need never be read.
 _USUAL_START = 3.0
+# An engine looks at a pod only every so often. After this long, its limit is not what bide thought.
+_ENGINE_LAG = 90.0
 
 
 class Watcher:
@@ -190,7 +193,7 @@ class Watcher:
                 self._actor.store(found, case, Outlook(), now)
         elif found.verdict.action is Action.WAIT:
             self._wait(found, case, standing, now)
-        elif found.diagnosis.cause is not causes.DELETED:  # an abort deletes pods by the thousand
+        elif not _only_deleted(found):  # an engine that aborts a run deletes pods by the thousand
             self._act(found, case, standing, now)
 
     def _standing(
@@ -235,7 +238,7 @@ class Watcher:
         self._keep_current(found, case, outlook, now)
 
     def _engine_limit(self, found: Finding, standing: Standing, now: float) -> float | None:
-        """When the engine will give the attempt up. A limit that it has let pass does not count."""
+        """When the engine will give the attempt up. A grace that it lets pass was misjudged."""
         pod = found.pod
         own = found.task.owned and self._judge.ask(
             "bide_engine_deadline",
@@ -245,12 +248,10 @@ class Watcher:
             verdict=found.verdict,
             since=found.since,
         )
-        limit = min(
-            (t for t in (own, standing.deadline) if t and now < t + ENGINE_LAG), default=None
-        )
-        if limit:
-            self._agenda.add_at(pod.metadata.uid, limit + ENGINE_LAG)
-        return limit
+        if own and now < own + _ENGINE_LAG:
+            self._agenda.add_at(pod.metadata.uid, own + _ENGINE_LAG)
+            return min(float(own), standing.deadline or math.inf)
+        return standing.deadline
 
     def _act(self, found: Finding, case: Case, standing: Standing | None, now: float) -> None:
         """The wait is over: replace the pod, end it, or say why neither is done."""
@@ -323,6 +324,13 @@ class Watcher:
         fields = self._meter.fields(reason, text, pod=meta.name, uid=meta.uid)
         log.info("%s/%s %s: %s", meta.namespace, meta.name, reason, text, extra=fields)
         self._reporter.say(meta, reason, topic, text, warning=reason != "Wait")
+
+
+def _only_deleted(found: Finding) -> bool:
+    """Whether the pod's only trouble is a delete. That makes a waiting container look lost, too."""
+    pod, cause = found.pod, found.diagnosis.cause
+    undisrupted = bool(pod.metadata.deletion_timestamp) and not pod.condition("DisruptionTarget")
+    return cause is causes.DELETED or (cause is causes.NODE_LOST and undisrupted)
 
 
 def _described_alike(old: Metadata, new: Metadata) -> bool:
