@@ -49,11 +49,12 @@ def test_time_at_work_does_not_count_whether_or_not_anybody_looks(watched):
     assert (last.action, last.deadline) == ("wait", T0 + 2400 + PULL_GRACE - 10)
 
 
-def test_a_slow_pull_after_a_short_init_container_does_not_count():
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_slow_pull_after_a_short_init_container_does_not_count(watched):
     *_, last = verdicts(
         [
             (0, pod(LATER, init=[throttled("prep")])),
-            (11, pod(LATER, init=[worked(10, 11)])),
+            *[(11, pod(LATER, init=[worked(10, 11)]))] * watched,
             (2400, pod(throttled(), init=[worked(10, 11)])),
         ]
     )

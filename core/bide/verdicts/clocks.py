@@ -20,7 +20,7 @@ class Clocks(Struct, frozen=True, gc=False):
     since: float = 0.0
     # What the stopped ones read, in seconds.
     stopped: dict[str, float] = {}
-    # When the running clock went on after a stop. It has been corrected for all before then.
+    # When the running clock went on, if it has ever been stopped.
     resumed: float = 0.0
 
     def after(self, diagnosis: Diagnosis, pod: Pod, now: float) -> "Clocks":
@@ -28,12 +28,12 @@ class Clocks(Struct, frozen=True, gc=False):
         cause, name = diagnosis.cause, diagnosis.clock
         if not (self.running if cause.routine else cause.wait):
             return self
-        clocks = self._without_work(pod, now) if self.running else self
+        clocks = self._stopped_by_work(pod, now) if self.running else self
         if cause.routine:
             if cause.wait and _tries_again(pod, self.running.partition(" ")[2]):
                 return clocks
             return Clocks(stopped=clocks._readings(now))
-        if name == self.running:
+        if name == clocks.running:
             return clocks
         stopped = clocks._readings(now)
         if name in stopped:
@@ -49,13 +49,11 @@ class Clocks(Struct, frozen=True, gc=False):
         running = {self.running: max(0.0, now - self.since)} if self.running else {}
         return self.stopped | running
 
-    def _without_work(self, pod: Pod, now: float) -> "Clocks":
-        """Take off the running clock the time in which the pod worked while nobody looked."""
-        clocks = self
-        for start, end in sorted(_spells_of_work(pod, now)):
-            if (worked := end - max(start, clocks.since, clocks.resumed)) > 0:
-                clocks = Clocks(self.running, clocks.since + worked, self.stopped, end)
-        return clocks
+    def _stopped_by_work(self, pod: Pod, now: float) -> "Clocks":
+        """The clocks as they would be had somebody seen the pod go to work since they last ran."""
+        last = max(self.since, self.resumed)
+        starts = [max(start, last) for start, end in _spells_of_work(pod, now) if end > last]
+        return Clocks(stopped=self._readings(min(starts))) if starts else self
 
 
 def began(diagnosis: Diagnosis, pod: Pod, now: float) -> float:
