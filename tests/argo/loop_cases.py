@@ -136,22 +136,13 @@ CASES = {
             reads("steps.loop.outputs.parameters.p}} {{steps.loop.status"),
         ),
     ),
-    "tasks continue on failure with the outputs that there are": case(
-        "Succeeded",
-        dag(
-            "main",
-            call("loop", "odd-fails", ITEM, withItems=[1, 2], continueOn={"failed": True}),
-            reads("tasks.loop.outputs.parameters.p", dependencies=["loop"]),
-            SIDE,
-        ),
-    ),
     "a failed item lets the others run and fails the workflow": case(
         "Failed",
         dag(
             "main",
             call("loop", "odd-fails", ITEM, withItems=[1, 3, 2]),
             call("after", "echo", {"x": "after"}, depends="loop"),
-            call("rescue", "echo", {"x": "rescue"}, depends="loop.Failed"),
+            call("last", "echo", {"x": "last"}, depends="after"),
             SIDE,
         ),
     ),

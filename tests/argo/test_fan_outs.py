@@ -200,7 +200,14 @@ STUCK = {
     "`argo retry` hangs": flow(main(LOOP), retryStrategy={"limit": 1}),
     "workflow's retryStrategy": flow(main(LOOP), templateDefaults={"retryStrategy": {"limit": 0}}),
     "inherit metrics": flow(main(LOOP), templateDefaults={"metrics": {"prometheus": []}}),
-    "a failed wrapper has no outputs": flow(main(LOOP, reads(AGGREGATE, depends="loop.Failed"))),
+    "read can run after a failure": flow(main(LOOP, reads(AGGREGATE, depends="loop.Failed"))),
+    "has continueOn": flow(
+        main(LOOP | {"continueOn": {"failed": True}}, call("a", "pause", dependencies=["loop"]))
+    ),
+    "reads tasks.name": flow(
+        main(call("loop", "named", **NINE), call("a", "pause", depends="loop")),
+        pod("named", "echo {{tasks.name}}"),
+    ),
     "cannot be passed out": flow(main(LOOP, reads("tasks.loop.exitCode", depends="loop"))),
     "reads retries": flow(main(call("loop", "give", {"x": "{{retries}}"}, **NINE))),
     "does not wait": flow(main(reads("tasks.side.id", "loop", **NINE))),

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from bide.verdicts.parallelism import Charge, Graph, Node
 from bide_argo._catalog import Catalog
@@ -29,11 +31,22 @@ def predecessors(template: Data) -> dict[str, tuple[str, ...]]:
 
 
 def earlier_than(template: Data, name: str) -> set[str]:
-    waits_for = predecessors(template)
+    return _reached(predecessors(template), name)
+
+
+def later_than(template: Data, name: str) -> set[str]:
+    followers = defaultdict(list)
+    for each, before in predecessors(template).items():
+        for awaited in before:
+            followers[awaited].append(each)
+    return _reached(followers, name)
+
+
+def _reached(edges: Mapping[str, Sequence[str]], name: str) -> set[str]:
     found: set[str] = set()
     pending = [name]
     while pending:
-        new = set(waits_for.get(pending.pop(), ())) - found
+        new = set(edges.get(pending.pop(), ())) - found
         found |= new
         pending.extend(new)
     return found

@@ -2,7 +2,18 @@
 
 from bide.verdicts.duration import format_duration
 from bide_argo._catalog import Catalog
-from bide_argo._manifest import Data, LeftAlone, Manifest, Topic, put, record, refuses, section
+from bide_argo._graph import later_than
+from bide_argo._manifest import (
+    Data,
+    LeftAlone,
+    Manifest,
+    Topic,
+    is_composite,
+    put,
+    record,
+    refuses,
+    section,
+)
 from bide_argo._policy import policy_of
 from bide_argo._protection import hardened_strategy, pod_templates
 from bide_argo._resources import trace_job, untrace_job, waits_for_a_job
@@ -27,7 +38,7 @@ def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
         except LeftAlone as reason:
             manifest.note(label, Topic.LEFT_ALONE, str(reason))
     for template in manifest.templates:
-        if "role" in record(template):
+        if "role" in record(template) and is_composite(template):
             _clear_wrapper(manifest, catalog, template)
     if overrides and manifest.is_library:
         manifest.note(
@@ -41,6 +52,15 @@ def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
 def _clear_wrapper(manifest: Manifest, catalog: Catalog, wrapper: Data) -> None:
     """Take the Retry node from above a wrapper that the user has edited, or else warn of it."""
     inherits = any(gives_retries(use.root) for use in catalog.uses(wrapper))
+    callers = (use for use in catalog.uses(wrapper) if use.parent.get("dag"))
+    if wrapper.get("dag") and any(
+        later_than(use.parent, use.call.get("name", "")) for use in callers
+    ):
+        text = (
+            "this wrapper of bide's has been edited, so it stays, and `argo retry` can hang as "
+            "tasks depend on it; take your edits out and harden again"
+        )
+        manifest.note(wrapper["name"], Topic.LEFT_ALONE, text)
     if wrapper.get("retryStrategy") == NO_RETRIES and not inherits:
         del wrapper["retryStrategy"]
     elif inherits or wrapper.get("retryStrategy") is not None:

@@ -13,6 +13,7 @@ from bide_argo._fanouts import harden_fan_outs
 from bide_argo._manifest import Data, HardenError, Manifest, Topic, record
 from bide_argo._policy import store_policy
 from bide_argo._retries import harden_retries
+from bide_argo._revisits import add_joins
 from bide_argo._shape import WORKFLOW, check_shape
 from bide_argo._summary import Tally, summarise
 from bide_argo._undo import undo
@@ -46,12 +47,14 @@ def rewrite(
     if not retries_only:
         harden_fan_outs(Catalog(manifests, defaults or {}), ceilings)
     catalog = Catalog(manifests, defaults or {})  # loops have moved
-    for manifest, order in zip(manifests, orders, strict=True):
+    for manifest in manifests:
         if manifest.refuses:
             manifest.note("", Topic.LEFT_ALONE, "it refuses hardening")
         else:
             store_policy(manifest, policy)
         harden_retries(manifest, catalog)
+    for manifest, order in zip(manifests, orders, strict=True):
+        add_joins(manifest, catalog)
         _keep_order(manifest.templates, order)
     return [summarise(manifest, catalog) for manifest in manifests]
 

@@ -24,6 +24,7 @@ from bide_argo._manifest import (
     unannotate,
 )
 from bide_argo._references import rename, sole_tag
+from bide_argo._revisits import remove_joins, unlink
 from bide_argo._strategy import NO_RETRIES, original
 from bide_argo._wrapper import ROLE, has_items
 
@@ -37,6 +38,7 @@ def undo(manifests: Sequence[Manifest]) -> None:
     elsewhere = {name for manifest in manifests for name in _named_by_reference(manifest)}
     for manifest in manifests:
         _restore_limits(manifest)
+        remove_joins(manifest)
         _unnest(manifest)
         _restore_inline_strategies(manifest)
         _unwrap_loops(manifest, elsewhere)
@@ -55,7 +57,7 @@ def _restore_limits(manifest: Manifest) -> None:
         written = record(noted)
         if "parallelism" not in written:
             continue
-        kept = {"role": written["role"]} if "role" in written else {}
+        kept = {key: written[key] for key in ("role", "linked") if key in written}
         if "parallelism" in holder and holder["parallelism"] == written["parallelism"]:
             if isinstance(written.get("was"), int):
                 holder["parallelism"] = written["was"]
@@ -95,7 +97,7 @@ def _unwrap_loops(manifest: Manifest, elsewhere: set[object]) -> None:
 def _unwrap(wrapper: Data, parent: Data, outer: Data) -> None:
     """Put a wrapper's loop in the place of the call to it. Raises LeftAlone before any change."""
     inner, *others = calls(wrapper) or [{}]
-    scope = "steps" if parent.get("steps") else "tasks"
+    scope, inner_scope = ("steps" if each.get("steps") else "tasks" for each in (parent, wrapper))
     exported = {
         name: tuple(sole_tag(section(each, "valueFrom").get("parameter")).split("."))
         for name, each in named(wrapper, "outputs", "parameters").items()
@@ -109,7 +111,7 @@ def _unwrap(wrapper: Data, parent: Data, outer: Data) -> None:
         and wrapper.get("retryStrategy", NO_RETRIES) == NO_RETRIES
         and section(wrapper, "dag").keys() <= {"tasks"}
         and section(wrapper, "outputs").keys() <= {"parameters"}
-        and all(path[:3] == (scope, outer["name"], "outputs") for path in exported.values())
+        and all(path[:3] == (inner_scope, outer["name"], "outputs") for path in exported.values())
         and outer.keys() <= _OF_ITS_CALLER
     )
     if not is_as_written:
@@ -122,7 +124,11 @@ def _unwrap(wrapper: Data, parent: Data, outer: Data) -> None:
             raise LeftAlone("it has been edited")
     outer.clear()
     outer.update(loop)
-    names = {(*path[:3], "parameters", name): path for name, path in exported.items()}
+    unlink(parent, outer["name"], record(wrapper).get("linked"))
+    names = {
+        (scope, *path[1:3], "parameters", name): (scope, *path[1:])
+        for name, path in exported.items()
+    }
     readers = [each for each in calls(parent) if each is not outer]
     rename([*readers, section(parent, "outputs")], {a: b for a, b in names.items() if a != b})
 

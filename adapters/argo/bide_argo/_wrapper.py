@@ -6,6 +6,7 @@
 
 A wrapper never has a `retryStrategy`, its own or inherited, not even one with a limit of 0. That
 puts a Retry node above it, and `argo retry` then leaves the tasks that depend on it Omitted.
+A wrapper that tasks depend on is made of steps, for the reason that `_revisits` gives.
 
 Every check comes before the first change, so a loop is either moved or untouched.
 """
@@ -15,7 +16,7 @@ import re
 
 from bide_argo._catalog import Catalog
 from bide_argo._forwarding import Forwarding
-from bide_argo._graph import count_items, earlier_than
+from bide_argo._graph import count_items, earlier_than, later_than
 from bide_argo._manifest import (
     Data,
     LeftAlone,
@@ -31,15 +32,16 @@ from bide_argo._manifest import (
     unique,
 )
 from bide_argo._references import Reference, as_expression, references, rename, sole_tag
+from bide_argo._revisits import (
+    NOT_FOR_A_NEW_TEMPLATE,
+    RUNS_AFTER_FAILURE,
+    check_failure_is_final,
+    link_last_tasks,
+)
 
 ROLE = "fan-out"
 
 _HARMLESS = ("id", "startedAt", "finishedAt", "status")
-_NOT_FOR_A_WRAPPER = (
-    *("inputs", "outputs", "memoize", "synchronization", "metrics"),
-    *("parallelism", "failFast", "daemon", "steps", "dag"),
-)
-_RUNS_AFTER_FAILURE = re.compile(r"\.(Failed|Errored|Omitted)\b|!|\|\|")
 
 
 def gives_retries(root: Data) -> bool:
@@ -66,6 +68,8 @@ class Loop:
         self.manifest, self.parent, self.call, self.catalog = manifest, parent, call, catalog
         self.name: str = call["name"]
         self.scope = "steps" if parent.get("steps") else "tasks"
+        self.has_dependants = self.scope == "tasks" and bool(later_than(parent, self.name))
+        self.inner_scope = "steps" if self.has_dependants else self.scope
         self.callee = self.resolve(call)
         self.readers = [*catalog.readers(parent, self.name), section(parent, "outputs")]
         self.others = [each for each in calls(parent) if each is not call]
@@ -78,6 +82,8 @@ class Loop:
     def move_out(self) -> Data:
         """Replace the loop with a call to a new template, and return that."""
         self._check_surroundings()
+        if self.has_dependants:
+            self._check_dependants()
         self._check_arguments()
         name = self.manifest.free_name(f"{self.parent['name']}-{self.name}-fan-out")
         outputs, renamed, falls_back = self._exports()
@@ -111,13 +117,16 @@ class Loop:
         set_record(wrapper, role=ROLE)
         if inputs := forwarding.inputs():
             wrapper["inputs"], outer["arguments"] = inputs, forwarding.arguments()
-        wrapper |= {"steps": [[inner]]} if self.scope == "steps" else {"dag": {"tasks": [inner]}}
+        is_steps = self.inner_scope == "steps"
+        wrapper |= {"steps": [[inner]]} if is_steps else {"dag": {"tasks": [inner]}}
         if outputs:
             wrapper["outputs"] = {"parameters": outputs}
 
         self.call.clear()
         self.call.update(outer)
         rename(self.readers, renamed)
+        if self.has_dependants and (linked := link_last_tasks(self.parent, self.name)):
+            set_record(wrapper, role=ROLE, linked=linked)
         self.manifest.templates.append(wrapper)  # last, so that no template changes its index
         return wrapper
 
@@ -148,12 +157,23 @@ class Loop:
                     "a wrapper would inherit the workflow's retryStrategy, on which `argo retry` "
                     "hangs; put that strategy on the templates that run pods"
                 )
-            for key in filter(section(root, "templateDefaults").get, _NOT_FOR_A_WRAPPER):
+            for key in filter(section(root, "templateDefaults").get, NOT_FOR_A_NEW_TEMPLATE):
                 raise LeftAlone(f"a wrapper would inherit {key} from templateDefaults")
             if any(map(self._is_about_it, references(root.get("volumes")))):
                 raise LeftAlone("spec.volumes reads its outputs")
         for result in self._results_tested() & {"AnySucceeded", "AllFailed"}:
             raise LeftAlone(f"a task depends on {self.name}.{result}, which needs the loop itself")
+
+    def _check_dependants(self) -> None:
+        """Steps end as Failed after an Error, and know no `tasks`."""
+        try:
+            check_failure_is_final(self.parent, self.call)
+            if self.call.get("hooks") or self.call.get("onExit"):
+                raise LeftAlone("it has hooks")
+            if any(each.path[:2] == ("tasks", "name") for each in references(self.callee)):
+                raise LeftAlone("its template reads tasks.name")
+        except LeftAlone as reason:
+            raise LeftAlone(f"{reason}, so no wrapper would leave `argo retry` working") from None
 
     def _check_arguments(self) -> None:
         """Argo drops an argument that is absent, so that the callee's default applies."""
@@ -177,7 +197,7 @@ class Loop:
         declared = named(self.resolve(producer) or {}, "outputs", "parameters").get(output, {})
         if section(declared, "valueFrom").get("default") is not None:
             return False
-        omitted = any(_RUNS_AFTER_FAILURE.search(str(c.get("depends"))) for c in calls(self.parent))
+        omitted = any(RUNS_AFTER_FAILURE.search(str(c.get("depends"))) for c in calls(self.parent))
         return bool(producer.get("when") or omitted or is_loop(producer))
 
     def _has_fallback(self, call: Data, argument: str) -> bool:
@@ -208,7 +228,7 @@ class Loop:
         taken = {path[4] for path in read if len(path) == 5}
         outputs, renamed = [], {}
         for path in read:
-            source = {"parameter": "{{" + ".".join(path) + "}}"}
+            source = {"parameter": "{{" + ".".join((self.inner_scope, *path[1:])) + "}}"}
             default = None if falls_back else "[]"
             if len(path) == 5:
                 name = path[4]
@@ -236,16 +256,8 @@ class Loop:
     def _check_failures(self, falls_back: bool) -> None:
         if falls_back and (self.per_item_when or self.call.get("continueOn")):
             raise LeftAlone("a reader of its outputs has a fallback, and every item may be skipped")
-        if self.scope == "steps":
-            return
-        if self.call.get("continueOn") and self._status_is_read():
+        if self.scope == "tasks" and self.call.get("continueOn") and self._status_is_read():
             raise LeftAlone("others read both its status and its outputs after a failure")
-        for each in self.others:
-            tolerant = _RUNS_AFTER_FAILURE.search(str(each.get("depends")))
-            if tolerant and self.name in earlier_than(self.parent, each["name"]):
-                raise LeftAlone(
-                    f"{each['name']} can run after it fails, and a failed wrapper has no outputs"
-                )
 
     def _falls_back(self, path: tuple[str, ...]) -> bool:
         """Whether a reader of this output does something of its own when it is absent."""
