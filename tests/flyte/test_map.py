@@ -224,30 +224,25 @@ def test_isolated_it_keeps_bound_values_and_the_tasks_resolver():
     assert "task-name" in templates(flow_of(array), "TaskSpec")[0].container.args
 
 
-@workflow
-def single(number: int) -> int:
-    return connected(number=number)
-
-
-@flytekit.reference_task(project="p", domain="d", name="elsewhere", version="1")
-def elsewhere(number: int) -> int: ...
-
-
 @isolated_or_not
-@pytest.mark.parametrize(
-    "target",
-    [
-        LaunchPlan.create("single-plan", single),
-        single,
-        elsewhere,
-        flytekit.ContainerTask("raw", "busybox", ["true"], inputs={"number": int}),
-    ],
-    ids=lambda target: type(target).__name__,
-)
-def test_what_flyte_cannot_map_over_is_refused_with_what_to_do(target, isolate):
-    for each in (target, partial(target)):
-        with pytest.raises(BideError, match=f"cannot map over {target.name}, .* inside a @dynamic"):
-            map_task(each, isolate=isolate)
+def test_it_maps_a_launch_plan_locally_and_warns_that_flyte_will_not(isolate):
+    @workflow
+    def single(number: int) -> int:
+        return connected(number=number)
+
+    plan = LaunchPlan.create(f"single-{isolate}", single)
+
+    @workflow
+    def flow() -> list[int]:
+        return map_task(plan, isolate=isolate)(number=[2, 3])
+
+    with pytest.warns(UserWarning, match=f"rejects a map over {plan.name} .* inside a @dynamic"):
+        array = node_of(flow).array_node
+        assert flow() == [6, 4]
+
+    assert array.node.workflow_node.launchplan_ref.name == plan.name
+    assert array.parallelism == 32_768
+    assert is_map(templates(flow, "WorkflowSpec")[-1].nodes[0]) != isolate
 
 
 def lost(target, **arguments):

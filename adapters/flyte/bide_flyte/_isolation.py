@@ -40,7 +40,12 @@ def call_isolated(
     `link(inputs)` adds the node of `array` itself to the workflow at hand.
     """
     context: Any = FlyteContextManager.current_context()
-    interface = array.python_interface
+    interface = getattr(array, "python_interface", None)
+    if interface is None:
+        raise BideError(
+            f"{array.name}: isolate=True needs Python types, which a fetched launch plan lacks. "
+            "Declare it with @reference_launch_plan."
+        )
     positional = dict(zip(interface.inputs, args, strict=False))
     if len(args) > len(positional) or positional.keys() & inputs.keys():
         raise TypeError(f"{array.name} takes one value for each of {', '.join(interface.inputs)}")
@@ -73,7 +78,8 @@ class _Wrapper(Workflow):
         digest = hashlib.sha256(repr(self.workflow_metadata_defaults.interruptible).encode())
         for node in self.compilation_state.nodes:
             array = node.flyte_entity
-            models = (array.sub_node_metadata, node._resources)
+            metadata = getattr(array, "sub_node_metadata", node.metadata)
+            models = (metadata, node._resources)
             messages = [model.to_flyte_idl() for model in models if model]
             for message in filter(None, [*messages, node._extended_resources]):
                 digest.update(message.SerializeToString(deterministic=True))

@@ -22,7 +22,7 @@ from bide_flyte._cost import concurrency_costing_one
 from bide_flyte._guard import policy_of, with_policy
 from bide_flyte._isolation import call_isolated, is_compiling
 from bide_flyte._items import lost_arguments, lost_options
-from bide_flyte._task import BideTask, UnsuitableTask
+from bide_flyte._task import BideTask
 
 _FURTHER_ARGUMENTS = {
     name
@@ -59,7 +59,6 @@ def map_task(
         )
         raise TypeError(f"map_task has no argument {name!r}; {advice}")
     task: Any = target.func if isinstance(target, partial) else target
-    _refuse_unmappable(task)
     options = {
         "concurrency": concurrency_costing_one(concurrency),
         "min_successes": min_successes,
@@ -67,6 +66,8 @@ def map_task(
         "run_all_sub_nodes": run_all_sub_nodes,
         **kwargs,
     }
+    if not isinstance(task, PythonFunctionTask | PythonInstanceTask):
+        return _over_registered(target, options, isolate)
     array = (_IsolatedMap if isolate else _Map)(target, **options)
     if lost := [*lost_options(task, kwargs.get("metadata")), *lost_arguments(options)]:
         message = f"the items of map_task({task.name}) do not get {'; '.join(lost)}"
@@ -74,21 +75,29 @@ def map_task(
     return array
 
 
-def _refuse_unmappable(target: Any) -> None:
-    """Flyte's compiler checks a map's lists against the types of what it maps over.
+def _over_registered(target: Any, options: dict[str, Any], isolate: bool) -> Any:
+    """flytekit's own map, over a launch plan or a reference. It runs locally, and not on Flyte.
 
-    flytekit registers a copy of a task that takes lists. It cannot do so for what is registered
-    by itself, and Flyte then rejects the whole workflow with `MismatchingBindings`.
+    Flyte's compiler checks a map's lists against the types of what it maps over. flytekit registers
+    a copy of a task that takes lists, and cannot do so for what is registered by itself.
     """
-    if isinstance(target, PythonFunctionTask | PythonInstanceTask):
-        return
-    name = getattr(target, "name", None) or getattr(target, "__name__", repr(target))
-    raise UnsuitableTask(
-        f"map_task cannot map over {name}, a {type(target).__name__}: Flyte's array node runs "
-        "only Python tasks that are registered with it, and no launch plan, workflow, reference "
-        "or ContainerTask. Map over a @task, or call it in a loop inside a @dynamic, with a "
-        "launch plan listed in that task's node_dependency_hints."
+    array = flytekit.map_task(target, **options)
+    warnings.warn(
+        f"Flyte 1.16.8 rejects a map over {array.name} with MismatchingBindings, as it is not a "
+        "Python task. Map over a @task, or call it in a loop inside a @dynamic, with a launch plan "
+        "listed in that task's node_dependency_hints.",
+        stacklevel=3,
     )
+    if not isolate:
+        return array
+
+    def isolated(*args: Any, **inputs: Any) -> Any:
+        if not is_compiling(array.name):
+            return array(*args, **inputs)
+        fresh = flytekit.map_task(target, **options)
+        return call_isolated(fresh, lambda own: fresh(**own), args, inputs)
+
+    return isolated
 
 
 class _Map(ArrayNodeMapTask):
