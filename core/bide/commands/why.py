@@ -90,6 +90,15 @@ async def _run(args: argparse.Namespace) -> None:
             screen.show(inquiry.answer(await namespace.read()), None)
 
 
+def _gist(report: "Report") -> object:
+    """What must differ for a watch to print another report."""
+    tasks = ((task.name, task.tries, task.standing) for task in report.tasks)
+    return [(run.name, run.state) for run in report.runs], [
+        (name, tries, now.state, now.cause, now.enforced and round(now.deadline or 0))
+        for name, tries, now in tasks
+    ]
+
+
 class _Screen:
     """On a terminal, a watch redraws. Anywhere else it prints each report that differs."""
 
@@ -113,8 +122,7 @@ class _Screen:
         if bool(warning) != self._lost:
             self._lost = bool(warning)
             print(f"bide: {warning or 'the API server is back'}", file=sys.stderr, flush=True)
-        gist = [(run.name, run.state) for run in report.runs]
-        gist += [(f"{t.name} {t.tries} {t.standing.cause}", t.standing.state) for t in report.tasks]
+        gist = _gist(report)
         if gist != self._shown and self._html != "-":
             self._print(report)
             self._shown = gist
