@@ -1,10 +1,12 @@
 """`bide why` under real Flyte, on a real kubelet."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from tests.flyte.connecting import Connector, documented_backend
+from tests.lab.waiting import wait_for
 from tests.serving import seconds_between
 from tests.why.asking import history, report, settled, tasks
 
@@ -16,16 +18,18 @@ pytestmark = pytest.mark.timeout(1800)
 
 
 @pytest.fixture(scope="module")
-def runs(lab, flyte):
+def runs(lab, flyte, tmp_path_factory):
     """Another pod holds 400m of the quota's one CPU. Nothing ends the pods that cannot pull."""
     namespace, missing = flyte.namespace(), lab.missing_image()
     quota = {"metadata": {"name": "team"}, "spec": {"hard": {"requests.cpu": "1"}}}
     lab.api.create({"apiVersion": "v1", "kind": "ResourceQuota"} | quota, namespace)
     holder = {"name": "main", "image": missing, "resources": {"requests": {"cpu": "400m"}}}
     lab.pod(namespace, "true", containers=[holder])
+    config = tmp_path_factory.mktemp("backend") / "flyte.yaml"
+    config.write_text(json.dumps(documented_backend()))
     with (
         flyte.configured(documented_backend()),
-        Connector(lab, namespace, flags=["--set=fail_grace=1h"]),
+        Connector(lab, namespace, flags=["--set=fail_grace=50m", f"--flyte-config={config}"]),
     ):
         options = {"stuck": [], "failing": [], "timing_out": [], "narrow": ["--max-parallelism=1"]}
         started = {
@@ -66,9 +70,9 @@ def test_maps_sub_workflows_dynamic_nodes_and_bide_tasks_each_show_their_wait(la
     assert waiting["large (n1)"]["enforced"] is False
     [large] = waiting["large (n1)"]["timeline"]
     assert seconds_between(large["start"], waiting["large (n1)"]["deadline"]) == 50 * 60
-    # Flyte allows a pull 3 minutes, and the policy an hour.
-    assert waiting["item (n0)[0]"]["enforced"] is False
-    assert "grace period" in waiting["item (n0)[0]"]["engine_limit"]
+    # This backend allows a pull an hour, as the server's mark says, and the policy allows less.
+    place = (lab.kubeconfig, run.namespace, run.name)
+    wait_for(lambda: tasks(report(*place))["item (n0)[0]"]["enforced"], interval=2)
 
 
 def test_a_task_that_timed_out_in_the_queue_shows_that_wait(lab, runs):

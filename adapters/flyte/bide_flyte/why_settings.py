@@ -46,7 +46,10 @@ def timeouts(node: Node, status: NodeStatus) -> list[EngineLimit]:
 def grace_period(pod: Pod, verdict: Verdict, since: float) -> EngineLimit | None:
     """When Flyte gives up on a container that cannot start, if the backend has its defaults."""
     at = gives_up_at(pod, verdict, since, Backend())
-    reason = "Flyte's grace period for a container that cannot start"
+    reason = (
+        "Flyte's grace period for a container that cannot start "
+        "(taken to be the default, unless the server has --flyte-config)"
+    )
     return None if at is None else EngineLimit(at, reason)
 
 
