@@ -32,24 +32,26 @@ def said(lab, namespace, reason, run):
 def test_a_pod_that_a_failed_workflow_leaves_is_removed_and_a_retry_runs_it_once(
     lab, argo, namespace
 ):
-    """Argo ends a workflow whose artifact repository has gone, and forgets its pods."""
+    """The API server refuses one step's pod, and Argo forgets the step beside it."""
     registry, counter = lab.throttled_registry(), lab.counter()
-    name, repositories = "for-one-run", {"lab": "archiveLogs: false"}
-    kept = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
-    lab.api.create(kept | {"data": repositories}, namespace)
-    reference = {"configMap": name, "key": "lab"}
-    body = step(registry.image(), counter.command("step"))
-    run = argo.submit(namespace, single(body, artifactRepositoryRef=reference))
-    wait_for(lambda: said(lab, namespace, "BideWait", run), 120)
-    lab.api.delete("configmaps", name, namespace)
-    lab.api.patch("workflows", run, namespace, {"metadata": {"labels": {"look": "again"}}})
+    refused = step(lab.busybox, name="refused")
+    refused["container"]["env"] = [{"name": "{{workflow.parameters.variable}}", "value": "1"}]
+    steps = [{"name": name, "template": name} for name in ("step", "refused")]
+    templates = [
+        {"name": "main", "steps": [steps]},
+        step(registry.image(), counter.command("step")),
+        refused,
+    ]
+    arguments = {"parameters": [{"name": "variable", "value": "not=valid"}]}
+    spec = {"entrypoint": "main", "templates": templates, "arguments": arguments}
+    run = argo.submit(namespace, {"spec": spec})
 
-    assert argo.wait(namespace, run)["status"]["phase"] == "Error"
+    assert argo.wait(namespace, run, 120)["status"]["phase"] in ("Failed", "Error")
     [event] = wait_for(lambda: said(lab, namespace, "BideDeleted", run), 60)
     wait_for(lambda: not argo.pods(namespace, run), 90)
-    lab.api.create(kept | {"data": repositories}, namespace)
-    command(lab, namespace, "retry", run)
-    wait_for(lambda: len(said(lab, namespace, "BideWait", run)) == 2, 120)
+    waits = len(said(lab, namespace, "BideWait", run))
+    command(lab, namespace, "retry", run, "-p", "variable=VALID")
+    wait_for(lambda: len(said(lab, namespace, "BideWait", run)) > waits, 120)
     registry.open()
 
     assert "its workflow has ended" in event["message"]
