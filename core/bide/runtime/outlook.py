@@ -8,6 +8,8 @@ from bide.verdicts.decision import Verdict
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod, timestamp
 
+# An engine looks at a pod only every so often. After this long, its limit is not what bide thought.
+ENGINE_LAG = 90.0
 # A deadline that has moved by less than this is not worth a write.
 _NOISE = 2.0
 # A pod that has just passed its engine's limit can still be replaced before the engine looks.

@@ -17,7 +17,7 @@ from bide.runtime.event_index import EventIndex
 from bide.runtime.judge import Case, Finding, Judge, hands_off
 from bide.runtime.lease import Lease
 from bide.runtime.ledger import Ledger
-from bide.runtime.outlook import Outlook
+from bide.runtime.outlook import ENGINE_LAG, Outlook
 from bide.runtime.reporter import Reporter
 from bide.runtime.runs import UNKNOWN, Runs
 from bide.runtime.server import Server
@@ -34,8 +34,6 @@ log = logging.getLogger(__name__)
 
 # Most pods start within this many seconds, and their runs need never be read.
 _USUAL_START = 3.0
-# An engine looks at a pod only every so often. After this long, its limit is not what bide thought.
-_ENGINE_LAG = 90.0
 
 
 class Watcher:
@@ -248,8 +246,8 @@ class Watcher:
             verdict=found.verdict,
             since=found.since,
         )
-        if own and now < own + _ENGINE_LAG:
-            self._agenda.add_at(pod.metadata.uid, own + _ENGINE_LAG)
+        if own and now < own + ENGINE_LAG:
+            self._agenda.add_at(pod.metadata.uid, own + ENGINE_LAG)
             return min(float(own), standing.deadline or math.inf)
         return standing.deadline
 
