@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from bide.runner._record import Record
 from bide.runtime.judge import Finding
+from bide.runtime.outlook import ENGINE_LAG
 from bide.verdicts.decision import History, decide
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.duration import format_duration
@@ -24,8 +25,6 @@ from bide.why.terms import EngineLimit, State, Try, is_from_gate
 
 # How long after its deadline a server may still be about to act.
 _SERVER_LAG = 30.0
-# An engine looks at a pod only every so often.
-_ENGINE_LAG = 90.0
 _SAME_TIME = 2.0
 
 _NO_SERVER = "No bide server watches this namespace, so nothing enforces it."
@@ -97,7 +96,7 @@ class Deadlines:
         )
         if standing.state is not State.WAITING or not limits:
             return standing
-        ahead = next((x for x in limits if self._now < x.at + _ENGINE_LAG), None)
+        ahead = next((x for x in limits if self._now < x.at + ENGINE_LAG), None)
         if standing.deadline is None:
             return replace(standing, limit=ahead)
         because = (
