@@ -88,7 +88,7 @@ def test_the_server_names_all_that_is_missing_at_once_and_does_nothing(api, stag
         "list pods in default (watcher, connector)",
         f"patch pods/status in {stage.name}, default (watcher)",
         f"delete jobs.batch in {stage.name}, default (argo-jobs)",
-        f"get flyteworkflows.flyte.lyft.com in {stage.name}, default (connector)",
+        "get flyteworkflows.flyte.lyft.com in default (connector)",
         f"patch leases.coordination.k8s.io named bide-runner in {stage.name}, default (connector)",
     ):
         assert words in text.stderr
