@@ -119,6 +119,53 @@ def test_a_pod_that_can_never_fit_or_has_outwaited_its_policy_is_refused_for_goo
         assert words in refusal["message"] and "exceeded quota" not in refusal["message"]
 
 
+def test_a_paused_or_lowered_quota_is_waited_out_also_by_the_next_gate(sandbox, full):
+    def waits(name, cpu, limit):
+        def told():
+            refusal = ask(full, name, cpu)
+            assert refusal["code"] == 403
+            return by_gate(refusal) and f"above the limit of {limit}" in refusal["message"]
+
+        wait_for(told)
+
+    with gate(sandbox, full) as server:
+        assert by_gate(ask(full, "a1", "2"))
+        full.set_quota({"cpu": "0"})
+        waits("a1", "2", 0)
+        waits("b", "1", 0)
+        full.set_quota({"cpu": "1"})
+        waits("a1", "2", 1)
+        assert ask(full, "a2", "2")["code"] == ask(full, "c", "2")["code"] == 413
+        wait_for(lambda: full.api.get("leases", "bide-gate-line", full.name))
+        server.kill()
+        server.start()
+        waits("a1", "2", 1)
+        assert ask(full, "d", "2")["code"] == 413
+        full.set_quota({"cpu": "4"})
+        wait_for(lambda: not ask(full, "a1", "2"))
+
+
+def test_a_pod_that_is_made_again_under_its_name_starts_its_wait_again(sandbox, full):
+    hasty = {"bide/policy": Policy(quota_wait="3s").to_json()}
+    with gate(sandbox, full):
+        free(full, "other1")
+        wait_for(lambda: not ask(full, "a", annotations=hasty))
+        time.sleep(3)
+        free(full, "a")
+        full.foreign("other3", cpu="1")
+        assert ask(full, "a", annotations=hasty)["code"] == 403
+
+
+def test_two_fan_outs_that_ask_by_turns_do_not_split_a_free_quota(sandbox, space):
+    def made(gang, n):
+        item = {"workflows.argoproj.io/node-name": f"w[0].train({n}:{n})"}
+        return not ask(space, f"{gang}{n}", annotations=item)
+
+    space.set_quota({"pods": "4"})
+    with gate(sandbox, space):
+        assert [gang for n in range(4) for gang in "ab" if made(gang, n)] == ["a"] * 4
+
+
 def test_other_pods_and_dry_runs_get_the_servers_own_answer_and_take_no_place(sandbox, full):
     with gate(sandbox, full):
         refusals = [

@@ -8,6 +8,13 @@ from bide import Policy
 from tests.runner.helpers import codes, in_phase, pod, until
 
 
+async def told(runner, attempt, words):
+    async def says():
+        return words in (await in_phase(runner, attempt, "queued")).verdict.evidence
+
+    await until(says)
+
+
 async def test_a_request_equal_to_the_quota_is_told_why_it_waits_and_then_runs(start, space):
     space.set_quota({"cpu": "2"})
     space.foreign("other", cpu="100m")
@@ -77,8 +84,60 @@ async def test_waiting_pods_follow_a_quota_that_is_edited(start, space):
         space.set_quota({"cpu": "5"})
         assert (await runner.wait(space.name, small.name)).phase == "succeeded"
         space.set_quota({"cpu": "3"})
-        assert (await runner.wait(space.name, large.name)).verdict.cause == "quota-never-fits"
-    assert len(space.created()) == 2
+        await told(runner, large, "cpu=4 is above the limit of 3")
+        space.set_quota({"cpu": "8"})
+        assert (await runner.wait(space.name, large.name)).phase == "succeeded"
+    assert len(space.created()) == 3
+
+
+async def test_a_paused_or_lowered_quota_is_waited_out_also_by_the_next_leader(start, space):
+    space.set_quota({"cpu": "2"})
+    space.foreign("other", cpu="2")
+    async with start() as runner:
+        early = await runner.submit("early", pod(cpu="2"), namespace=space.name)
+        await in_phase(runner, early, "queued", place=1)
+        await asyncio.sleep(1.1)  # the cluster stamps an edit in whole seconds
+        space.set_quota({"cpu": "0"})
+        late = await runner.submit("late", pod(cpu="1"), namespace=space.name)
+        policy = Policy(quota_wait="2s")
+        hasty = await runner.submit("hasty", pod(cpu="1"), namespace=space.name, policy=policy)
+        verdict = (await runner.wait(space.name, hasty.name)).verdict
+        assert verdict.cause == "quota-full" and "above the limit of 0" in verdict.evidence
+    space.api.delete("pods", "other", space.name, grace=0)
+    async with start() as runner:
+        await told(runner, late, "cpu=1 is above the limit of 0")
+        space.set_quota({"cpu": "1"})
+        assert (await runner.wait(space.name, late.name)).phase == "succeeded"
+    async with start() as runner:
+        new = await runner.submit("new", pod(cpu="2"), namespace=space.name)
+        assert (await runner.wait(space.name, new.name)).verdict.cause == "quota-never-fits"
+        await told(runner, early, "cpu=2 is above the limit of 1")
+        space.set_quota({"cpu": "2"})
+        assert (await runner.wait(space.name, early.name)).phase == "succeeded"
+
+
+@pytest.mark.parametrize("blockers", [0, 4], ids=["a free quota", "freed pod by pod"])
+async def test_gangs_whose_pods_are_submitted_by_turns_run_one_after_another(
+    start, space, blockers
+):
+    space.set_quota({"pods": "4"})
+    for n in range(blockers):
+        space.foreign(f"other{n}")
+    async with start() as runner:
+
+        def submit(gang, n):
+            return runner.submit(f"{gang}{n}", pod("forever"), namespace=space.name, claimant=gang)
+
+        await asyncio.gather(*(submit(gang, n) for n in range(4) for gang in "abc"))
+        for n in range(blockers):
+            space.api.delete("pods", f"other{n}", space.name, grace=0)
+            await until(lambda n=n: len(space.created()) > blockers + n)
+        for done in (1, 2, 3):
+            await until(lambda done=done: len(space.created()) >= blockers + 4 * done)
+            names = space.created()[blockers + 4 * done - 4 :]
+            running = [each for each in runner.unfinished(space.name) if f"{each.name}-0" in names]
+            assert len(running) == 4 and len({each.key[0] for each in running}) == 1
+            await asyncio.gather(*(runner.abort(space.name, each.name) for each in running))
 
 
 async def test_a_map_neither_shuts_others_out_nor_knocks_in_vain(start, space, proxy):
@@ -116,4 +175,8 @@ async def test_a_charge_that_only_admission_knows_is_learnt(start, space, proxy)
         for attempt in await asyncio.gather(*submits):
             assert (await runner.wait(space.name, attempt.name)).phase == "succeeded"
         await until(lambda: space.used() == {"cpu": "0"})
-    assert codes(proxy, "POST", "pods").count(403) <= 5
+        assert codes(proxy, "POST", "pods").count(403) <= 5
+        space.foreign("other", cpu="3")
+        manifest = pod(cpu="3", spec={"runtimeClassName": space.name})
+        large = await runner.submit("large", manifest, namespace=space.name)
+        assert (await runner.wait(space.name, large.name)).verdict.cause == "quota-never-fits"

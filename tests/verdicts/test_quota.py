@@ -57,6 +57,7 @@ def exceeded(resource, requested, used, limit):
         ("limits.memory", "1073741825", "1Gi", "quota-never-fits"),
         ("limits.memory", "1Gi", "1G", "quota-never-fits"),
         ("limits.memory", "1G", "1Gi", "quota-full"),
+        ("cpu", "1", "0", "quota-full"),
         ("cpu", "1000m", "1", "quota-full"),
         ("cpu", "1001m", "1", "quota-never-fits"),
         ("requests.ephemeral-storage", "9007199254740993", "9007199254740992", "quota-never-fits"),

@@ -2,7 +2,9 @@
 
 import re
 
+from bide.verdicts.claimant import Claimant
 from bide.verdicts.objects import Pod
+from bide.verdicts.steering import Task
 from bide_argo import pods
 
 # Argo names an item `step(3:value)` and a try `step(1)`, and adds what runs inside after that.
@@ -15,4 +17,13 @@ def claimant_of(pod: Pod) -> str | None:
     if not (task and task.owned and owner):
         return None
     node = pod.metadata.annotations.get("workflows.argoproj.io/node-name", "")
-    return f"{owner.uid}/{_TRY.sub('', _ITEM.split(node, maxsplit=1)[0])}"
+    step, *item = _ITEM.split(node, maxsplit=1)
+    name = f"{owner.uid}/{_TRY.sub('', step)}"
+    return Claimant(name, fans_out=bool(item), awaits_others=_runs_a_resource_template(pod, task))
+
+
+def _runs_a_resource_template(pod: Pod, task: Task) -> bool:
+    """Such a step's own container runs Argo's executor, like its helpers."""
+    containers = pod.spec.init_containers + pod.spec.containers
+    executors = {each.image for each in containers if each.name in task.helpers}
+    return any(each.name == "main" and each.image in executors for each in containers)

@@ -1,5 +1,6 @@
 """Who queues for quota with a native Flyte pod: its task, within its execution."""
 
+from bide.verdicts.claimant import Claimant
 from bide.verdicts.objects import Pod
 from bide_flyte import pods
 
@@ -9,4 +10,7 @@ def claimant_of(pod: Pod) -> str | None:
     task, owner = pods.recognise(pod), pod.metadata.owner
     if not (task and task.owned and owner):
         return None
-    return f"{owner.uid}/{pod.metadata.labels.get('task-name', '')}"
+    labels = pod.metadata.labels
+    # Only the pod of a node at the top of its workflow is named after that node alone.
+    nested = task.key != f"{labels.get('execution-id')}-{labels.get('node-id')}"
+    return Claimant(f"{owner.uid}/{labels.get('task-name', '')}", fans_out=nested)

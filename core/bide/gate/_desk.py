@@ -5,17 +5,19 @@ import time
 from dataclasses import dataclass
 from functools import lru_cache
 
+from bide.gate._roll import Roll
 from bide.kube import core_path
 from bide.kube.informer import pages
-from bide.runtime.quotas import Quotas
+from bide.runtime.quotas import Quotas, run_of
 from bide.runtime.server import Server
 from bide.verdicts.charge import Charge, ResourceQuota
+from bide.verdicts.claimant import Claimant
 from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict, decide
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.mark import is_ignored
 from bide.verdicts.objects import Pod, Status
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy
-from bide.verdicts.queue import ATTEMPT_LABEL, CLAIMANT_ANNOTATION, diagnose_never_fits
+from bide.verdicts.queue import ATTEMPT_LABEL, diagnose_never_fits
 from bide.verdicts.usage import Usage
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 _FIRST_LAPSE, _SHORTEST_LAPSE, _LONGEST_LAPSE = 40.0, 25.0, 120.0
 # Its wait counts on for this long after its last ask.
 _MEMORY = 900.0
+# An engine asks for the items of a fan-out in a row, less than this far apart.
+_GATHER = 3.0
 
 
 @dataclass(slots=True)
@@ -45,40 +49,60 @@ class Desk:
         self.quotas = server.shared(Quotas, namespace)
         self._server, self._namespace = server, namespace
         self._queue = self.quotas.queue
+        self.roll = Roll(server.client, namespace)
         self.meter = server.meters.of("gate", namespace)
         self._askers: dict[str, _Asker] = {}
+        self.quotas.on_pod = lambda key: self._askers.pop(key, None)
         self._policy_in = lru_cache(1024)(self._read_policy)
 
-    def claimant(self, pod: Pod) -> str | None:
+    def claimant(self, pod: Pod) -> Claimant | None:
         """None for a pod that is not the Gate's business, or if the quotas may be stale."""
         if is_ignored(pod) or not self._queue.usage.quotas:
             return None
         if not all(informer.current.is_set() for informer in self.quotas.informers):
             return None
-        if (given := pod.metadata.annotations.get(CLAIMANT_ANNOTATION)) is not None:
-            return given  # from a Runner, in this process or another
-        found = self._server.plugins.hook.bide_claimant(pod=pod)
-        return None if found is None else str(found)
+        return self.quotas.claimant_of(pod)
 
-    async def never(self, pod: Pod, charge: Charge) -> Status | None:
-        """Refuse a pod that no wait can help. That is final, so the quotas are read again."""
-        if _is_runners(pod) or not self._queue.usage.never_fits(charge):
+    async def answer(self, pod: Pod, claimant: Claimant, charge: Charge) -> Status | None:
+        """A refusal, or None to let the pod go."""
+        if self._queue.usage.too_small(charge) and not await self._was_in_line(pod, charge):
+            if _is_runners(pod):
+                return None
+            if verdict := await self._never(charge):
+                return self._for_good(pod, verdict)
+        if self._server.observe:
+            self._note(pod, time.monotonic())
             return None
+        return self._order(pod, claimant, charge)
+
+    def forget_stale(self) -> None:
+        now = time.monotonic()
+        self._askers = {key: a for key, a in self._askers.items() if now - a.last < _MEMORY}
+
+    async def _was_in_line(self, pod: Pod, charge: Charge) -> bool:
+        asker = self._askers.get(pod.metadata.name)
+        if asker and asker.owner == _owner(pod):
+            return True
+        return await self.roll.waited_earlier(_owner(pod), charge)
+
+    async def _never(self, charge: Charge) -> Verdict | None:
+        """The verdict on a new pod above a limit. That is final, so the quotas are read again."""
         fresh, path = Usage(), core_path("resourcequotas", self._namespace)
         async for quotas, _ in pages(self._server.client, path, ResourceQuota):
             for quota in quotas:
                 fresh.set_quota(quota.metadata.name, quota)
-        if not (hopeless := fresh.never_fits(charge)):
+        if not (hopeless := fresh.too_small(charge)):
             return None
-        return self._for_good(pod, decide(diagnose_never_fits(hopeless), Policy(), History(), 0))
+        return decide(diagnose_never_fits(hopeless), Policy(), History(), 0)
 
-    def order(self, pod: Pod, claimant: str, charge: Charge) -> Status | None:
+    def _order(self, pod: Pod, claimant: Claimant, charge: Charge) -> Status | None:
         """Let the pod go if it is its turn."""
         key, queue, now = pod.metadata.name, self._queue, time.monotonic()
         if queue.is_unhurried(key) or queue.usage.holds(key) or not queue.usage.need(charge):
             return None  # our Runner's, a duplicate, or one that the server will answer itself
         asker = self._note(pod, now)
-        queue.ask(key, claimant, charge, now + asker.lapse)
+        gather = _GATHER if claimant.fans_out else 0.0
+        queue.ask(key, claimant, charge, now + asker.lapse, run=run_of(pod), now=now, gather=gather)
         if queue.might_go(key):
             self.quotas.advance()
         if queue.take(key, now) or not (standing := queue.standing(key)):
@@ -93,16 +117,13 @@ class Desk:
         # Both engines wait on these words. Flyte reads figures that follow `requested:` or
         # `limited:`, and fails the task if they are equal, so the evidence has neither.
         message = f"{MESSAGE_PREFIX}exceeded quota, so not yet: {verdict.evidence}"
+        self.roll.note(asker.owner, charge)
         self.meter.acted("hold", self.meter.judged(verdict).cause)
         return Status(403, "Forbidden", message)
 
-    def forget_stale(self) -> None:
-        now = time.monotonic()
-        self._askers = {key: a for key, a in self._askers.items() if now - a.last < _MEMORY}
-
     def _note(self, pod: Pod, now: float) -> _Asker:
         meta = pod.metadata
-        owner, asker = meta.owner.uid if meta.owner else "", self._askers.get(meta.name)
+        owner, asker = _owner(pod), self._askers.get(meta.name)
         if not asker or asker.owner != owner:
             self._queue.leave(meta.name)
             asker = self._askers[meta.name] = _Asker(owner, now, now)
@@ -126,6 +147,10 @@ class Desk:
         if problem:
             log.warning("%s: %s", self._namespace, problem)
         return policy
+
+
+def _owner(pod: Pod) -> str:
+    return pod.metadata.owner.uid if pod.metadata.owner else ""
 
 
 def _is_runners(pod: Pod) -> bool:

@@ -96,6 +96,7 @@ class Gate:
             async with aiohttp.ClientSession() as self._peers, asyncio.TaskGroup() as tasks:
                 for desk in self._desks.values():
                     tasks.create_task(desk.quotas.run())
+                    tasks.create_task(desk.roll.run())
                 for leaders in self._leaders.values():
                     tasks.create_task(leaders.run())
                 await self._start(runner)
@@ -196,9 +197,7 @@ class Gate:
         if (claimant := desk.claimant(pod)) is None:
             return None
         charge = charge_of(msgspec.json.decode(question.object, type=ChargedPod).spec)
-        if (refusal := await desk.never(pod, charge)) or self._server.observe:
-            return refusal
-        orderer = self._leaders[question.namespace].orderer()
+        orderer = None if self._server.observe else self._leaders[question.namespace].orderer()
         if orderer and orderer != self._server.gate_address:
             if not self._service:
                 return (
@@ -213,7 +212,7 @@ class Gate:
                 )
         # With no leader our own order must do. Letting the pod through would lose its place, and
         # an engine may fail a task on the words in which the server refuses it.
-        return desk.order(pod, claimant, charge)
+        return await desk.answer(pod, claimant, charge)
 
     async def _ask_leader(self, orderer: str, forward: bytes) -> bytes:
         async with self._peers.post(

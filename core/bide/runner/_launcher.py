@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -23,11 +24,11 @@ from bide.runtime.server import Server
 from bide.verdicts import causes
 from bide.verdicts.charge import Charge, ChargedPod, ChargedSpec, charge_of
 from bide.verdicts.diagnosis import Diagnosis, Observation
-from bide.verdicts.objects import Pod
+from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.pacing import Pacer, Pulls
 from bide.verdicts.quantity import QuantityError
-from bide.verdicts.queue import diagnose_never_fits
-from bide.verdicts.quota import parse_refusal
+from bide.verdicts.queue import UNTIL_RAISED, diagnose_never_fits
+from bide.verdicts.quota import Shortfall, parse_refusal
 from bide.verdicts.rules import diagnose_builtin
 
 _CREATES_AT_ONCE = 16
@@ -36,6 +37,8 @@ _FIRST_NOTICE, _NEXT_NOTICE = 1.0, 30.0
 _FIRST_NOTICES_A_SECOND, _NEXT_NOTICES_A_SECOND = 20, 2
 # With several quotas the server names any one that is exceeded, and may never name the hopeless.
 _REFUSALS_TO_BE_SURE = 3
+# The pods of a fan-out are submitted less than this far apart.
+_GATHER = 1.0
 _MOST_SHAPES = 4096
 _THROTTLE_REASONS = ("ErrImagePull", "ImagePullBackOff")
 
@@ -57,9 +60,11 @@ class Launcher:
         self.quotas.on_turn = self._on_turn
         self._queue = self.quotas.queue
         self._client, self._path = server.client, core_path("pods", namespace)
+        self._now = server.client.clock.now
         self._store, self._agenda, self._judgement = store, agenda, judgement
         self._save, self._may_write = save, may_write
         self._names: dict[str, str] = {}  # of the records in the queue, by key
+        self._waited: dict[str, Charge] = {}  # the charge with which a key had to wait
         self._pacer, self._pacing = Pacer(), asyncio.Lock()
         self._creating = asyncio.Semaphore(_CREATES_AT_ONCE)
         self._trying = asyncio.Lock()
@@ -72,19 +77,24 @@ class Launcher:
         """Create the pod if it is its turn, and otherwise keep its place."""
         key, shape = record.pod_name, work.shape or _shape_of(record)
         if not work.queued_as:
-            work.shape, work.queued_as, work.queued_since = shape, key, time.time()
+            work.shape, work.queued_as, work.queued_since = shape, key, self._now()
             self._names[key] = record.metadata.name
         if work.refused:
             work.refused = False
             self._queue.put_back(key)
             self.quotas.stir()
         charge = self._charge(shape)
-        if self._queue.has_turn(key) or self._queue.usage.need(charge):
-            self._queue.ask(key, record.request.claimant, charge)
+        if self._hopeless(record, charge):
+            self._queue.leave(key)  # the server is asked at once, and has the last word
+        elif self._queue.has_turn(key) or self._queue.usage.need(charge):
+            run = record.metadata.owner.uid if record.metadata.owner else ""
+            claimant, now = record.request.claimant, time.monotonic()
+            self._queue.ask(key, claimant, charge, run=run, now=now, gather=_GATHER)
             if self._queue.might_go(key):
                 self.quotas.stir()
                 await asyncio.sleep(0)
             if not self._queue.has_turn(key):
+                self._waited[key] = charge
                 await self._wait_in_line(record, work, shape)
                 return
         if await self._pace(record, shape.pulls):
@@ -95,13 +105,14 @@ class Launcher:
         if self._names.pop(work.queued_as, None):
             self._queue.leave(work.queued_as)
             self.quotas.stir()
+        self._waited.pop(work.queued_as, None)
         work.queued_as, work.noticed, work.refused = "", 0.0, False
 
     def waiting_state(self, record: Record, work: Work) -> State | None:
         """The state of an attempt that waits in line, as of now."""
         if work.queued_as != record.pod_name or not (found := self._queue.standing(work.queued_as)):
             return None
-        state = self._judgement.without_pod(record, found.diagnosis(work.queued_since), time.time())
+        state = self._judgement.without_pod(record, found.diagnosis(work.queued_since), self._now())
         return state if state.phase.finished else replace(state, place=found.place)
 
     def observe(self, pod: Pod) -> None:
@@ -120,6 +131,22 @@ class Launcher:
         if name := self._names.get(key):
             self._agenda.add(name)
 
+    def _hopeless(self, record: Record, charge: Charge) -> list[tuple[str, Shortfall]]:
+        """The limits that the pod is above, unless they were lowered under it."""
+        above = self._queue.usage.too_small(charge)
+        return [each for each in above if not self._was_in_line(record, charge, each[0])]
+
+    def _was_in_line(self, record: Record, charge: Charge, quota: str) -> bool:
+        """Whether the task came before the quota's present limit. Any leader can tell."""
+        state, full = record.state, causes.QUOTA_FULL.name
+        known, created = self._queue.usage.quotas.get(quota), record.metadata.creation_timestamp
+        return (
+            self._waited.get(record.pod_name, Charge(())).amounts == charge.amounts
+            or state.generation > 0
+            or full in (state.clocks.running, *state.clocks.stopped)
+            or bool(known and known.edited > (epoch(created) or math.inf))
+        )
+
     def _charge(self, shape: Shape) -> Charge:
         expected = self._expected(shape)
         then, true = self._learnt.get(shape.digest, (None, expected))
@@ -137,7 +164,7 @@ class Launcher:
         self._learnt[shape.digest] = (self._expected(shape), true)
 
     async def _wait_in_line(self, record: Record, work: Work, shape: Shape) -> None:
-        name, now = record.metadata.name, time.time()
+        name, now = record.metadata.name, self._now()
         due = work.noticed + _NEXT_NOTICE if work.noticed else work.queued_since + _FIRST_NOTICE
         if (
             now >= due
@@ -171,7 +198,7 @@ class Launcher:
                 return True
         if diagnosis.cause.wait:
             return True
-        await self._save(record, self._judgement.without_pod(record, diagnosis, time.time()))
+        await self._save(record, self._judgement.without_pod(record, diagnosis, self._now()))
         return False
 
     async def _pace(self, record: Record, pulls: Pulls) -> bool:
@@ -198,7 +225,7 @@ class Launcher:
             return
         self._learn(shape, charge_of(msgspec.json.decode(reply, type=ChargedPod).spec))
         work.pod = work.pod or msgspec.json.decode(reply, type=Pod)
-        work.failures, work.looked_up = 0, time.time()
+        work.failures, work.looked_up = 0, self._now()
         self._names.pop(work.queued_as, None)  # the turn stands until the pod is counted
         self._queue.take(work.queued_as, time.monotonic())
         self.leave(work)
@@ -206,14 +233,17 @@ class Launcher:
     async def _after_refusal(
         self, record: Record, work: Work, shape: Shape, error: ApiError
     ) -> None:
-        diagnosis, now = self._refusal(record, shape, error), time.time()
+        diagnosis, now = self._refusal(record, shape, error), self._now()
         work.unsure, work.failures = True, work.failures + 1
-        hopeless = self._queue.usage.never_fits(self._charge(shape))
+        hopeless = self._hopeless(record, self._charge(shape))
         if diagnosis.cause in (causes.QUOTA_FULL, causes.QUOTA_UNSETTLED):
             # The server's own copy of the quota may be a moment behind ours.
             work.refused = True
             work.not_before = now + pause_after(error, work.failures - 1, longest=2)
-            if hopeless and work.failures >= _REFUSALS_TO_BE_SURE:
+            if hopeless and work.failures < _REFUSALS_TO_BE_SURE:
+                self._agenda.add_at(record.metadata.name, work.not_before)
+                return  # a record that showed a full quota would count as having been in line
+            if hopeless:
                 diagnosis = diagnose_never_fits(hopeless)
         else:
             work.not_before = now + pause_after(error, work.failures)
@@ -224,9 +254,13 @@ class Launcher:
     def _refusal(self, record: Record, shape: Shape, error: ApiError) -> Diagnosis:
         self._store.heed(error)
         diagnosis = self._judgement.diagnose(record, Observation(refusal=error.status))
+        refusal, charge = parse_refusal(error.status.message), self._charge(shape)
+        charge = charge.corrected(refusal) if refusal else charge
+        never = diagnosis.cause is causes.QUOTA_NEVER_FITS
+        if never and refusal and self._was_in_line(record, charge, refusal.quota):
+            diagnosis = replace(diagnosis, cause=causes.QUOTA_FULL, hint=UNTIL_RAISED)
         if diagnosis.cause is causes.QUOTA_FULL:
-            refusal, charge = parse_refusal(error.status.message), self._charge(shape)
-            self._learn(shape, charge.corrected(refusal) if refusal else charge)
+            self._learn(shape, charge)
         return diagnosis
 
 

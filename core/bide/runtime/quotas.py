@@ -1,6 +1,7 @@
 """One namespace's fair queue, kept up to date from the cluster, for the Runner and the Gate."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -14,7 +15,9 @@ from bide.verdicts.charge import (
     ResourceQuota,
     charge_of,
 )
-from bide.verdicts.queue import FairQueue
+from bide.verdicts.claimant import Claimant
+from bide.verdicts.objects import Container, Pod, PodSpec
+from bide.verdicts.queue import ATTEMPT_LABEL, CLAIMANT_ANNOTATION, FairQueue
 
 # Only the leader of this Lease creates the Runner's pods, so the Gate takes its order from there.
 RUNNER_LEASE = "bide-runner"
@@ -26,13 +29,16 @@ _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 class Quotas:
     """Get it with `server.shared(Quotas, namespace)`. Each of its users may call `run`.
 
-    `on_turn` hears of each key that gets its turn. The queue's clock is `time.monotonic`.
+    `on_turn` hears of each key that gets its turn, and `on_pod` of each whose pod has been made.
+    The queue's clock is `time.monotonic`.
     """
 
     def __init__(self, server: Server, namespace: str) -> None:
         client = server.client
         self.queue = server.meters.queues[namespace] = FairQueue()
         self.on_turn: Callable[[str], None] = lambda key: None
+        self.on_pod: Callable[[str], object] = lambda key: None
+        self._plugins = server.plugins
         self._quotas = Informer(
             client, core_path("resourcequotas", namespace), ResourceQuota, on_change=self._on_quota
         )
@@ -66,6 +72,19 @@ class Quotas:
         """The charge of a pod that admission has yet to give its defaults."""
         return charge_of(spec, self._limit_ranges.objects.values())
 
+    def claimant_of(self, pod: Pod) -> Claimant | None:
+        """Who queues with this pod, if anybody does. Raises whatever a plugin's hook raises."""
+        given = pod.metadata.annotations.get(CLAIMANT_ANNOTATION)
+        if given is not None and ATTEMPT_LABEL in pod.metadata.labels:
+            return Claimant(given)
+        found = self._plugins.hook.bide_claimant(pod=pod)
+        if not isinstance(found, Claimant):
+            name = found if given is None else given
+            return None if name is None else Claimant(str(name))
+        if given is None:
+            return found
+        return Claimant(given, fans_out=found.fans_out, awaits_others=found.awaits_others)
+
     def advance(self) -> None:
         self._stirred = False
         for key in self.queue.advance(time.monotonic()):
@@ -93,8 +112,29 @@ class Quotas:
             if old and old.spec == new.spec:
                 return
             self._uids[new.metadata.name] = new.metadata.uid
-            self.queue.pod_appeared(new.metadata.name, charge_of(new.spec), time.monotonic())
+            name, claimant, outline = new.metadata.name, None, _outline(new)
+            with contextlib.suppress(Exception):  # the Gate reports a hook that raises
+                claimant = self.claimant_of(outline)
+            charge = charge_of(new.spec)
+            self.queue.pod_appeared(name, charge, time.monotonic(), claimant, run_of(outline))
+            self.on_pod(name)
         elif (pod := new or old) and self._uids.get(pod.metadata.name) == pod.metadata.uid:
             del self._uids[pod.metadata.name]
-            self.queue.pod_ended(pod.metadata.name, time.monotonic())
+            finished = not pod.metadata.deletion_timestamp
+            self.queue.pod_ended(pod.metadata.name, time.monotonic(), finished=finished)
         self.stir()
+
+
+def run_of(pod: Pod) -> str:
+    """The UID of the run that owns the pod. A Runner's pod is owned by its record, and has none."""
+    owner = pod.metadata.owner
+    return owner.uid if owner and ATTEMPT_LABEL not in pod.metadata.labels else ""
+
+
+def _outline(pod: ChargedPod) -> Pod:
+    """As much of a pod as the watch keeps, for the hook that names its claimant."""
+    inits, containers = (
+        tuple(Container(name=each.name, image=each.image) for each in listed)
+        for listed in (pod.spec.init_containers, pod.spec.containers)
+    )
+    return Pod(pod.metadata, PodSpec(containers=containers, init_containers=inits))

@@ -10,7 +10,7 @@ from functools import lru_cache
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from bide.verdicts.objects import Fields, Metadata, Resources
+from bide.verdicts.objects import Fields, Metadata, Resources, epoch
 from bide.verdicts.quantity import parse_quantity
 from bide.verdicts.quota import QuotaRefusal
 
@@ -22,6 +22,8 @@ _BUILT_IN = (*_COMPUTE, "ephemeral-storage")
 
 
 class _Container(Fields, frozen=True):
+    name: str = ""
+    image: str = ""
     restart_policy: str = ""
     resources: Resources = Resources()
 
@@ -107,6 +109,12 @@ class ResourceQuota(Fields, frozen=True):
     metadata: Metadata = Metadata()
     spec: _QuotaSpec = _QuotaSpec()
     status: _QuotaStatus = _QuotaStatus()
+
+    @property
+    def edited(self) -> float:
+        """When anything but its status was last written, by the cluster's clock."""
+        times = (each.time for each in self.metadata.managed_fields if not each.subresource)
+        return max((epoch(time) or 0.0 for time in times), default=0.0)
 
 
 class Charge(Struct, frozen=True, gc=False, cache_hash=True):

@@ -26,6 +26,11 @@ class Shortfall(Struct, frozen=True):
         """A request equal to the limit does fit, once everything else has ended."""
         return self.requested > self.limit
 
+    @property
+    def paused(self) -> bool:
+        """A limit of 0 is how a namespace is put on hold, so it says nothing of what will fit."""
+        return self.limit == 0
+
     def __str__(self) -> str:
         binary = any(word in self.resource for word in ("memory", "storage", "hugepages"))
         requested, used, limit, missing = (

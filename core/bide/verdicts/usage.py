@@ -5,6 +5,7 @@ just admitted. So the use is the larger of that figure and the sum of the pods t
 the turns that are promised and have no pod yet.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,6 +27,12 @@ class _Holder:
     since: float
     # Not expected to end soon, so that there is no point in keeping quota free until it does.
     lasting: bool
+    # Where its start falls among the asks. It cannot have made a pod that was asked for earlier.
+    number: int
+
+
+def fits(need: Demand, room: Demand) -> bool:
+    return all(amount <= room[slot] for slot, amount in need.items())
 
 
 class Usage:
@@ -35,9 +42,10 @@ class Usage:
         self._reported: dict[Slot, int] = {}
         self._holders: dict[str, _Holder] = {}
         self._promises: dict[str, Charge] = {}
-        # Sums: of the holders, of those among them that last, and of the promises.
+        # Sums: of the holders, of those that last, of the services' pods, and of the promises.
         self._held: Counter[Slot] = Counter()
         self._lasting: Counter[Slot] = Counter()
+        self._permanent: Counter[Slot] = Counter()
         self._promised: Counter[Slot] = Counter()
         # Reported use that no pod explained, when it was last found to last.
         self._unexplained: dict[Slot, int] = {}
@@ -58,13 +66,15 @@ class Usage:
         if not (old and quota and (old.spec, old.status.hard) == (quota.spec, quota.status.hard)):
             self._recount()
 
-    def hold(self, key: str, charge: Charge, now: float) -> None:
+    def hold(
+        self, key: str, charge: Charge, now: float, *, number: int = -1, lasting: bool = False
+    ) -> None:
         """Count a pod that exists, in place of its promise."""
         old = self._holders.get(key)
         self.release(key, now)
         self.withdraw(key)
-        holder = _Holder(charge, now, charge.permanent)
-        self._holders[key] = _Holder(charge, old.since, old.lasting) if old else holder
+        holder = _Holder(charge, now, lasting or charge.permanent, number)
+        self._holders[key] = _Holder(charge, old.since, old.lasting, old.number) if old else holder
         self._count(self._holders[key], 1)
 
     def release(self, key: str, now: float) -> float:
@@ -94,22 +104,55 @@ class Usage:
         self._unexplained = {slot: self._excess(slot) for slot in self._hard}
 
     def need(self, charge: Charge) -> Demand:
-        """What a new pod must wait for. Nothing, if waiting cannot make the server take it."""
+        """What a new pod must wait for. Nothing, if the server refuses it under any limit."""
         if (need := self._needs.get(charge)) is None:
-            refused = self.never_fits(charge) or any(map(charge.must_specify, self.quotas.values()))
+            refused = any(map(charge.must_specify, self.quotas.values()))
             need = self._needs[charge] = {} if refused else self._demand(charge)
         return need
+
+    def total(self, pods: Mapping[Charge, int]) -> Demand:
+        """What so many pods of each charge take together."""
+        total: Counter[Slot] = Counter()
+        for charge, count in pods.items():
+            for slot, amount in self._demand(charge).items():
+                total[slot] += count * amount
+        return total
+
+    def share(self, need: Demand) -> float:
+        """The largest part of any one limit that this takes."""
+        return max((n / max(1, self._hard[slot]) for slot, n in need.items()), default=0.0)
 
     def free(self) -> dict[Slot, int]:
         return {slot: limit - self._used(slot) for slot, limit in self._hard.items()}
 
-    def could_fit(self, need: Demand) -> bool:
-        """Whether there will be room once all that is expected to end has ended."""
+    def has_room(self, need: Demand) -> bool:
+        """Whether the server would take this now. It knows nothing of promises."""
+        return fits(need, {slot: n + self._promised[slot] for slot, n in self.free().items()})
+
+    def could_hold(self, need: Demand) -> bool:
+        """Whether there would be room if only the services' pods were left."""
+        return all(n + self._permanent[slot] <= self._hard[slot] for slot, n in need.items())
+
+    def could_fit(self, need: Demand, staying: Demand | None = None) -> bool:
+        """Whether there will be room once all that is expected to end has, but for `staying`."""
         return all(
-            amount + self._lasting[slot] + min(self._unexplained.get(slot, 0), self._excess(slot))
+            amount
+            + self._lasting[slot]
+            + min(self._unexplained.get(slot, 0), self._excess(slot))
+            + (staying.get(slot, 0) if staying else 0)
             <= self._hard[slot]
             for slot, amount in need.items()
         )
+
+    def first_in_the_way(self, need: Demand) -> float:
+        """The lowest number such that the pods up to it leave no room, for as long as they run."""
+        staying: Counter[Slot] = Counter()
+        for holder in sorted(self._holders.values(), key=lambda holder: holder.number):
+            if not holder.lasting:
+                staying.update(self._demand(holder.charge))
+                if not self.could_fit(need, staying):
+                    return holder.number
+        return math.inf
 
     def shortfalls(self, charge: Charge) -> list[tuple[str, Shortfall]]:
         """Each resource that there is too little of at present, with its quota's name."""
@@ -127,6 +170,14 @@ class Usage:
             if short.never_fits
             and (asked := amounts_of(self.quotas[name].spec.hard).get(short.resource)) is not None
             and short.requested * 1000 > asked
+        ]
+
+    def too_small(self, charge: Charge) -> list[tuple[str, Shortfall]]:
+        """The shortfalls for which a new pod fails: all that never fit, but for a limit of 0."""
+        return [
+            (name, short)
+            for name, short in self.never_fits(charge)
+            if amounts_of(self.quotas[name].spec.hard)[short.resource]
         ]
 
     def _demand(self, charge: Charge) -> Demand:
@@ -151,10 +202,13 @@ class Usage:
             self._held[slot] += sign * amount
             if holder.lasting:
                 self._lasting[slot] += sign * amount
+            if holder.charge.permanent:
+                self._permanent[slot] += sign * amount
 
     def _recount(self) -> None:
         self._demands, self._needs = {}, {}
-        self._held, self._lasting, self._promised = Counter(), Counter(), Counter()
+        self._held, self._lasting = Counter(), Counter()
+        self._permanent, self._promised = Counter(), Counter()
         for holder in self._holders.values():
             self._count(holder, 1)
         for charge in self._promises.values():

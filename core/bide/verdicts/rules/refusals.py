@@ -168,10 +168,12 @@ def _diagnose_denial(code: int, words: str) -> Wording:
 def _diagnose_quota(message: str, evidence: str) -> Diagnosis:
     if not (refusal := parse_refusal(message)):
         return Diagnosis(causes.QUOTA_FULL, evidence, "The pod fits once other pods end.")
-    if hopeless := [short for short in refusal.shortfalls if short.never_fits]:
+    if hopeless := [short for short in refusal.shortfalls if short.never_fits and not short.paused]:
         numbers = "; ".join(map(str, hopeless))
         hint = f"{numbers}. Ask for less, or have quota {refusal.quota} raised."
         return Diagnosis(causes.QUOTA_NEVER_FITS, evidence, hint)
     numbers = "; ".join(map(str, refusal.shortfalls))
-    hint = f"{numbers}. The pod fits quota {refusal.quota} once other pods end."
+    paused = any(short.paused for short in refusal.shortfalls)
+    once = "its limit is raised from 0" if paused else "other pods end"
+    hint = f"{numbers}. The pod fits quota {refusal.quota} once {once}."
     return Diagnosis(causes.QUOTA_FULL, evidence, hint)
