@@ -53,8 +53,23 @@ def test_a_join_goes_when_the_retries_do():
     assert by_name(hardened(result)[0]) == by_name(manifest)
 
 
-def test_a_join_that_would_change_the_outcome_is_left_out_with_a_warning():
-    manifest = flow(call("inner"), call("work", depends="inner.Failed"))
+@pytest.mark.parametrize(
+    "after",
+    [{"depends": "inner.Failed"}, {"depends": "inner", "continueOn": {"failed": True}}],
+)
+def test_a_task_that_needs_a_join_and_can_have_none_gets_no_retries(after):
+    manifest = flow(call("inner"), call("last", **after))
+    manifest["spec"]["templates"].append(pod("last"))
+    result, notes = hardened(manifest)
+    assert tasks(result) == tasks(manifest)
+    assert by_name(result)["last"] == by_name(manifest)["last"]
+    assert "retryStrategy" in by_name(result)["work"]
+    assert "would hang `argo retry`" in notes
+    assert hardened(result)[0] == result
+
+
+def test_a_join_that_only_a_memoized_resubmit_needs_is_left_out_with_a_warning():
+    manifest = flow(call("work"), call("bare", depends="work.Failed"))
     result, notes = hardened(manifest)
     assert tasks(result) == tasks(manifest)
     assert "can hang after this task" in notes

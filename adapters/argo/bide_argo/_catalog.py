@@ -24,6 +24,8 @@ class Use:
     """The workflow that is running."""
     root: Data
     """The fields that it inherits from the running workflow."""
+    caller: Manifest
+    """The workflow or library that holds `parent`."""
     parent: Data
     """The steps or DAG template that calls it. Empty for an entrypoint or a workflow's hook."""
     call: Data
@@ -138,10 +140,11 @@ class Catalog:
 
     def _walk(self, runner: Manifest, holder: Manifest, starts: list[tuple[Data, bool]]) -> None:
         new_use = partial(Use, runner, self.root(runner))
-        pending = [(holder, new_use({}, call, in_handler)) for call, in_handler in starts]
+        pending = [new_use(holder, {}, call, in_handler) for call, in_handler in starts]
         seen = set()
         while pending:
-            caller, use = pending.pop()
+            use = pending.pop()
+            caller = use.caller
             if not (found := self.resolve(caller, use.call)):
                 self._name_unresolved(caller, use)
                 continue
@@ -153,8 +156,8 @@ class Catalog:
                 continue
             seen.add((id(template), use.in_handler))
             for call in calls(template):
-                pending.append((holder, new_use(template, call, use.in_handler)))
-                pending.extend((holder, new_use(template, hook, True)) for hook in _hooks(call))
+                pending.append(new_use(holder, template, call, use.in_handler))
+                pending.extend(new_use(holder, template, hook, True) for hook in _hooks(call))
 
     def _name_unresolved(self, caller: Manifest, use: Use) -> None:
         if reference := use.call.get("templateRef"):

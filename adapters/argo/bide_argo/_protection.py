@@ -20,6 +20,7 @@ from bide_argo._manifest import (
 from bide_argo._policy import policy_of
 from bide_argo._references import references
 from bide_argo._resources import can_wait_for_quota
+from bide_argo._revisits import check_argo_retry_survives
 from bide_argo._strategy import Original, is_hardened, opts_out, original, retry_policy, widen
 
 
@@ -69,7 +70,7 @@ def protection(holder: Manifest, template: Data, catalog: Catalog) -> Protection
     try:
         if holder.refuses:
             raise OptedOut("its workflow refuses hardening")
-        hardened_strategy(template, uses, original(own), policy_of(holder, template))
+        hardened_strategy(template, catalog, uses, original(own), policy_of(holder, template))
     except OptedOut as reason:
         return Protection(State.OPTED_OUT, str(reason))
     except LeftAlone as reason:
@@ -77,7 +78,9 @@ def protection(holder: Manifest, template: Data, catalog: Catalog) -> Protection
     return Protection(State.UNPROTECTED, "it has not been hardened", can_harden=True)
 
 
-def hardened_strategy(template: Data, uses: list[Use], was: Original, policy: Policy) -> Data:
+def hardened_strategy(
+    template: Data, catalog: Catalog, uses: list[Use], was: Original, policy: Policy
+) -> Data:
     """The strategy that would protect a template. Raises LeftAlone if there is none."""
     if refuses(template) or any(use.call.get("inline") and refuses(use.parent) for use in uses):
         raise OptedOut("it refuses hardening")
@@ -92,6 +95,8 @@ def hardened_strategy(template: Data, uses: list[Use], was: Original, policy: Po
     if (added := widen(Original(None, was.tuning), None, policy, quota=quota)) is None:
         raise OptedOut("its policy grants no retries")
     _check_meaning(template, uses, retried=users is not None)
+    for use in uses if users is None else ():
+        check_argo_retry_survives(catalog, use)
     if quota:
         can_wait_for_quota(template["resource"])
     return added if users is None else widen(was, users, policy, quota=quota) or added

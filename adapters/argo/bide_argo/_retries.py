@@ -87,7 +87,7 @@ def _harden(
     manifest: Manifest, catalog: Catalog, label: str, template: Data, was: Original
 ) -> None:
     uses, policy = catalog.uses(template), policy_of(manifest, template)
-    strategy = hardened_strategy(template, uses, was, policy)
+    strategy = hardened_strategy(template, catalog, uses, was, policy)
     put(template, "retryStrategy", strategy, after="name")
 
     quota, yours = template.get("resource") is not None, ""

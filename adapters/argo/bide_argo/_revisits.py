@@ -13,11 +13,12 @@ DAG also waits for every node after it. Three things that bide adds would so han
   Retry node, but no pod that succeeded. Here too a join is added after both.
 
 None of this changes what runs, provided that a failure before those tasks is a failure of the DAG.
+Where it is not, the loop stays, or the task after the nested DAG gets no retries.
 """
 
 import re
 
-from bide_argo._catalog import Catalog
+from bide_argo._catalog import Catalog, Use
 from bide_argo._graph import dependencies, later_than
 from bide_argo._manifest import (
     POD_KINDS,
@@ -88,11 +89,7 @@ def add_joins(manifest: Manifest, catalog: Catalog) -> None:
     for parent in [each for each in manifest.templates if each.get("dag")]:
         if not (awaited := _to_join(manifest, catalog, parent)):
             continue
-        try:
-            join = join or _new_join(manifest, catalog, parent)
-        except LeftAlone as reason:
-            _warn(manifest, parent, awaited[0], reason)
-            continue
+        join = join or _new_join(manifest)
         tasks = calls(parent)
         task: Data = {"name": unique(_JOIN, {each["name"] for each in tasks}), "template": join}
         if any(each.get("depends") for each in tasks):  # Argo allows one form in a DAG
@@ -101,6 +98,24 @@ def add_joins(manifest: Manifest, catalog: Catalog) -> None:
             tasks.append(task | {"dependencies": awaited})
         text = f"task {task['name']} runs no pod, and keeps Argo's retry and resubmit working"
         manifest.note(parent["name"], Topic.RETRIES, text)
+
+
+def check_argo_retry_survives(catalog: Catalog, use: Use) -> None:
+    """Raise LeftAlone if a first retry strategy here needs a join, and none can be added."""
+    if not use.parent.get("dag") or "name" not in use.call or is_loop(use.call):
+        return
+    awaited = dependencies(use.call)
+    for before in (each for each in calls(use.parent) if each["name"] in awaited):
+        # A template that is not among the inputs is only suspected, and gets a warning.
+        resolved = catalog.resolve(use.caller, before)
+        if resolved and _may_run_a_dag(use.caller, catalog, before, set()):
+            try:
+                _check_can_join(use.caller, catalog, use.parent, before, use.call)
+            except LeftAlone as reason:
+                raise LeftAlone(
+                    f"it follows the nested DAG {before['name']}, where a retry strategy would "
+                    f"hang `argo retry`, and no task can be added to prevent that: {reason}"
+                ) from None
 
 
 def remove_joins(manifest: Manifest) -> None:
@@ -127,11 +142,7 @@ def _to_join(manifest: Manifest, catalog: Catalog, parent: Data) -> list[str]:
             if not _hides(manifest, catalog, before, task):
                 continue
             try:
-                if manifest.refuses or refuses(parent):
-                    raise LeftAlone("its template refuses hardening")
-                if task.get("hooks") or task.get("onExit"):
-                    raise LeftAlone(f"{task['name']} has hooks")
-                check_failure_is_final(parent, before)
+                _check_can_join(manifest, catalog, parent, before, task)
             except LeftAlone as reason:
                 _warn(manifest, parent, before["name"], reason)
             else:
@@ -166,10 +177,21 @@ def _may_run_a_dag(manifest: Manifest, catalog: Catalog, call: Data, seen: set[i
     return template.get("dag") is not None or any(inner)
 
 
-def _new_join(manifest: Manifest, catalog: Catalog, parent: Data) -> str:
+def _check_can_join(
+    manifest: Manifest, catalog: Catalog, parent: Data, before: Data, task: Data
+) -> None:
+    """Raise LeftAlone unless a join after these two tasks would change nothing."""
+    if manifest.refuses or refuses(parent):
+        raise LeftAlone("its DAG refuses hardening")
+    if task.get("hooks") or task.get("onExit"):
+        raise LeftAlone(f"{task['name']} has hooks")
+    check_failure_is_final(parent, before)
     for use in catalog.uses(parent):
         for key in filter(section(use.root, "templateDefaults").get, NOT_FOR_A_NEW_TEMPLATE):
             raise LeftAlone(f"a new template would inherit {key} from templateDefaults")
+
+
+def _new_join(manifest: Manifest) -> str:
     template: Data = {"name": manifest.free_name(_JOIN)}
     set_record(template, role=JOIN_ROLE)
     manifest.templates.append(template | {"suspend": {"duration": "0"}})

@@ -67,7 +67,7 @@ def _state(holder: Manifest, template: Data, catalog: Catalog) -> tuple[State, s
     uses = catalog.uses(template)
     was, policy = original(template.get("retryStrategy")), policy_of(holder, template)
     try:
-        hardened_strategy(merged(template, _ALLOWED), uses, was, policy)
+        hardened_strategy(merged(template, _ALLOWED), catalog, uses, was, policy)
     except LeftAlone as obstacle:
         reason = f"hardening leaves it alone: {obstacle}"
         return state, reason, opt_out
