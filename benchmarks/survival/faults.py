@@ -265,13 +265,15 @@ class SpotLost(Fault):
 
 @dataclass(frozen=True)
 class Bug(Fault):
-    """The first item of `work` fails: once, or each time until a command starts the run again."""
+    """The first item of a step fails: once, or each time until a command starts the run again."""
 
     once: bool = False
+    # On Flyte, only `work` has an image in which flytekit can raise.
+    step: str = WORK
 
     @property
     def name(self) -> str:
-        return "flaky" if self.once else "bug"
+        return ("flaky" if self.once else "bug") + ("" if self.step == WORK else f"-in-{self.step}")
 
     @property
     def ends(self) -> Phase:
@@ -280,7 +282,7 @@ class Bug(Fault):
     def arm(self, side: "Side") -> Play:
         def strike(body: Body) -> None:
             mended = len(side.launches) > 1 or (self.once and _earlier(side, body, Fate.BUG))
-            if _is_first_item(body, WORK) and not mended:
+            if _is_first_item(body, self.step) and not mended:
                 body.fate = Fate.BUG
 
         side.bodies.hooks.append(strike)

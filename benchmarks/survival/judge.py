@@ -25,8 +25,8 @@ class Result:
 
     @property
     def shortfalls(self) -> list[str]:
-        """Where the outcome is not what bide should give. An open row is excused these."""
-        found = list(wrong_outcome(self.row, self.with_bide))
+        """Where the run did not go as bide should make it. An open row is excused these."""
+        found = [*wrong_outcome(self.row, self.with_bide), *too_many_runs(self.row, self.with_bide)]
         alone, protected = self.without.ending.phase, self.with_bide.ending.phase
         if alone is Phase.SUCCEEDED and protected is not Phase.SUCCEEDED:
             found.append("it succeeds only without bide")
@@ -39,7 +39,6 @@ class Result:
         return [
             *([] if row.open_until else self.shortfalls),
             *_unfired(self.without, record),
-            *too_many_runs(row, record),
             *too_late(record),
             *_too_many_pods(row, record),
             *deadlines.broken(record.reports, record.down, _last_moment(row, record)),

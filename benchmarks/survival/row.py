@@ -35,7 +35,8 @@ class Row:
     not_starved: str = ""
     # Whether a failed pod's log must still be there after the run.
     keeps_logs: bool = False
-    # The issue that will mend this row. Until then, only its outcome is excused.
+    # The issue that will mend this row. Until then, how the run ends and how often its bodies run
+    # are excused, and nothing else.
     open_until: int | None = None
 
     @property

@@ -87,6 +87,9 @@ def _on_argo() -> Iterator[Row]:
     yield _row(ARGO, CHAIN, Bug(), retries=1, then="retry")
     yield _row(ARGO, NESTED, Bug(), then="retry")
     yield _row(ARGO, DAG, Bug(), then="resubmit --memoized")
+    yield _row(ARGO, DAG, Bug(step="merge"), then="retry")
+    # Argo runs again what has a retry strategy and comes before the last step, if that one failed.
+    yield _row(ARGO, CHAIN, Bug(step="merge"), then="resubmit --memoized", open_until=14)
     yield _row(ARGO, DAG, Suspended())
     yield _row(ARGO, EXIT, Stopped("stop"))
     yield _row(ARGO, MAP, Throttled(math.inf), Stopped("stop"))

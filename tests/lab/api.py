@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import requests
+from requests.adapters import HTTPAdapter
 
 Json = dict[str, Any]
 
@@ -14,6 +15,8 @@ def direct_session() -> requests.Session:
     """A session that ignores the proxies and credentials of the environment."""
     session = requests.Session()
     session.trust_env = False
+    for scheme in ("http://", "https://"):  # Many threads may share it.
+        session.mount(scheme, HTTPAdapter(pool_maxsize=256))
     return session
 
 
