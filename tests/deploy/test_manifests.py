@@ -70,6 +70,7 @@ def test_each_part_is_optional_and_has_a_role_of_its_own():
     assert names("--connector") - least == {
         "Role bide-argo-jobs",
         "Role bide-connector",
+        "Role bide-connector-logs",
         "Service bide-connector",
     }
     assert names("--no-argo-jobs", "--gate") - least == {

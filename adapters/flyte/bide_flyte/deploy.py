@@ -16,6 +16,12 @@ CONNECTOR = Part(
     (Permission("flyteworkflows.flyte.lyft.com", ("get",), "Check each caller's run"), *RUNNER),
 )
 
+CONNECTOR_LOGS = Part(
+    "connector-logs",
+    (Permission("pods/log", ("get",), "Put the end of a failed task's log in its error"),),
+    without="a failed task's error has only the 2 KiB of its log that the kubelet keeps",
+)
+
 _PORT = 8000
 # The pods that hold propeller, as Flyte's charts name them.
 _PROPELLERS = {

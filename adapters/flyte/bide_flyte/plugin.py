@@ -92,6 +92,13 @@ def bide_serve_part(args: argparse.Namespace) -> object:
     return CONNECTOR if args.connector else None
 
 
+@hookimpl(specname="bide_serve_part")
+def bide_serve_part_for_logs(args: argparse.Namespace) -> object:
+    from bide_flyte.deploy import CONNECTOR_LOGS
+
+    return CONNECTOR_LOGS if args.connector else None
+
+
 @hookimpl
 def bide_manifests_options(parser: argparse.ArgumentParser) -> None:
     from bide_flyte.deploy import add_options

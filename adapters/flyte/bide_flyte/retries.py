@@ -51,7 +51,7 @@ def replace(
         return None
     if verdict.action is Action.RESUBMIT:
         return Replacement(now)
-    reason = _waits_for(pod, verdict)
+    reason = _status_reason(pod)  # an Event alone must never cost a pod
     if reason not in _PULLING or not (found := _grace(pod, verdict, backend)):
         return None
     gives_up = sum(found)
@@ -82,10 +82,15 @@ def _only_system_retries_remain(attempt: Attempt, backend: Backend) -> bool:
     return spare and user_retries_left(attempt, backend) == 0
 
 
-def _waits_for(pod: Pod, verdict: Verdict) -> str:
+def _status_reason(pod: Pod) -> str:
     """The reason that Flyte goes by: that of the first regular container that waits."""
     states = (status.state.waiting for status in pod.status.container_statuses)
-    reason = next((waiting.reason for waiting in states if waiting), _IN_PROGRESS[0])
+    return next((waiting.reason for waiting in states if waiting), _IN_PROGRESS[0])
+
+
+def _waits_for(pod: Pod, verdict: Verdict) -> str:
+    """That reason, or the one that the status is about to show."""
+    reason = _status_reason(pod)
     initialised = all(status.has_started for status in pod.status.init_container_statuses)
     if reason in _IN_PROGRESS and initialised and verdict.cause in _PULL_CAUSES:
         return _PULLING[0]  # an Event tells of a failed pull some seconds before the status does
