@@ -121,15 +121,16 @@ class PodLog:
         """The time and state of the first change for which `holds(pod)` is true, or None."""
         return next(((at, pod) for at, _, pod in self.changes[:] if holds(pod)), None)
 
-    def most_live(self, task_of, *, terminating=False):
+    def most_live(self, task_of, *, terminating=False, is_done=lambda pod: False):
         """The most pods that any one task had at once that had not ended, nor been told to.
 
-        With `terminating`, one that has only been told to end counts too.
+        With `terminating`, one that has only been told to end counts too. `is_done` names more
+        pods that do not count.
         """
         live, most = {}, 0
         for _, kind, pod in self.changes[:]:
             own = live.setdefault(task_of(pod), set())
-            over = pod["status"]["phase"] in ("Succeeded", "Failed")
+            over = pod["status"]["phase"] in ("Succeeded", "Failed") or is_done(pod)
             told = "deletionTimestamp" in pod["metadata"] and not terminating
             if kind == "DELETED" or over or told:
                 own.discard(pod["metadata"]["uid"])

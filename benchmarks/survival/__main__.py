@@ -26,7 +26,13 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="ROW", help="a name, or a pattern with *")
     parser.add_argument("--list", action="store_true", help="print the rows' names, and run none")
     parser.add_argument("--seed", type=int, default=SEED, help="draws the pairs of faults")
-    parser.add_argument("--at-once", type=at_least_one, default=14, metavar="N", help="rows")
+    parser.add_argument(
+        "--at-once",
+        type=at_least_one,
+        default=10,
+        metavar="N",
+        help="busy rows to run side by side (default: %(default)s)",
+    )
     args = parser.parse_args()
     rows = all_rows(args.seed)
     if unknown := [name for name in args.names if not _matching(rows, [name])]:

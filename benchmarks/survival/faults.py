@@ -83,7 +83,8 @@ class Throttled(Fault):
 class MissingImage(Fault):
     """The image of `work` has a tag that does not exist."""
 
-    name, ends, says = "missing-image", Phase.FAILED, "image-missing"
+    name, delay = "missing-image", 0
+    ends, says = Phase.FAILED, "image-missing"
 
     def arm(self, side: "Side") -> Play:
         side.work_image = side.lab.missing_image()
@@ -171,7 +172,8 @@ class QuotaPaused(Fault):
 class QuotaTooSmall(Fault):
     """The whole quota is less than one pod's request."""
 
-    name, ends, says = "quota-too-small", Phase.FAILED, "is above the limit"
+    name, delay = "quota-too-small", 0
+    ends, says = Phase.FAILED, "is above the limit"
 
     def arm(self, side: "Side") -> Play:
         _set_quota(side, 0.5)
@@ -295,7 +297,7 @@ class Bug(Fault):
 class ApiDown(Fault):
     """The API server is killed for 45 s. Bodies go on until it is back."""
 
-    name, delay = "api-outage", 240
+    name, delay = "api-outage", 120
 
     def arm(self, side: "Side") -> Play:
         outage = side.outage

@@ -30,6 +30,12 @@ _PHASES = {
     "ABORTED": Phase.STOPPED,
 }
 _VERSION = "1"
+# A shell cannot read the task's inputs. A map gives the item's index in a variable, and any other
+# node has it in its name, which is in the paths among the arguments.
+_STAND_IN = rf"""#!/bin/sh
+item=${{FLYTE_K8S_ARRAY_INDEX:-$(echo "$*" | sed 's/.*-item\([0-9]*\).*/\1/')}}
+{script("$BODY_URL-$item")}
+"""
 
 
 def backend_settings() -> Json:
@@ -139,10 +145,10 @@ class _Builder:
                 yield group.add_entity(self._group(name, step.steps, prefix + inner))
             return
         task = self._task(f"{group.name}.{step.name}", step, prefix)
-        if step.width == 1:
-            yield group.add_entity(task, item=0)
-        elif self._through_connector:  # the items of a map would be native pods
-            yield from (group.add_entity(task, item=item) for item in range(step.width))
+        if step.width == 1 or self._through_connector:  # the items of a map would be native pods
+            for item in range(step.width):
+                node = group.add_entity(task, item=item)
+                yield node.with_overrides(node_name=f"{step.name}-item{item}")
         else:
             mapped = flytekit.map_task(task, concurrency=self._workflow.shape.cap)
             mapped._name = task.name
@@ -175,8 +181,7 @@ def _push_images(flyte: Flyte) -> tuple[str, str]:
     with image_root() as root:
         (root / "bin").mkdir()
         for program in ("pyflyte-execute", "pyflyte-map-execute"):
-            body = script("$BODY_URL-${FLYTE_K8S_ARRAY_INDEX:-0}")
-            (root / "bin" / program).write_text(f"#!/bin/sh\n{body}\n")
+            (root / "bin" / program).write_text(_STAND_IN)
             (root / "bin" / program).chmod(0o755)
         light = flyte.lab.push_image(f"light:{secrets.token_hex(3)}", root)
     with image_root() as root:

@@ -63,7 +63,16 @@ class Row:
     @property
     def patience(self) -> float:
         """The seconds after which a launch counts as hung."""
-        return (_HOPELESS if self.says else _HEALTHY) + sum(fault.delay for fault in self.faults)
+        return (_HOPELESS if self.says else _HEALTHY) + self.delay
+
+    @property
+    def delay(self) -> float:
+        return sum(fault.delay for fault in self.faults)
+
+    @property
+    def mostly_waits(self) -> bool:
+        """Whether the row is long and does little, as when an engine waits out a hopeless run."""
+        return bool(self.says) or self.delay >= _HOPELESS
 
     @property
     def raises(self) -> bool:

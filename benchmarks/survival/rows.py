@@ -103,7 +103,7 @@ def _on_flyte() -> Iterator[Row]:
     yield _row(FLYTE, CHAIN, Bug(), then="relaunch")
     yield _row(FLYTE, DAG, Bug(), then="recover")
     yield _row(FLYTE, MAP, Throttled(math.inf), Stopped("abort"))
-    yield _row(FLYTE, MAP, Throttled(600), open_until=14)
+    yield _row(FLYTE, MAP, Throttled(900), open_until=14)
     yield _row(FLYTE, MAP, Evicted(4), open_until=14)
 
 
@@ -135,16 +135,21 @@ def seeded_pairs(seed: int) -> Iterator[Row]:
     for engine in (ARGO, FLYTE, CONNECTOR):
         faults = [Throttled(45), QuotaFull(), QuotaPaused(), Evicted(), Bug(once=True)]
         faults += [] if engine == CONNECTOR else [ApiDown(), _KILLED, _FROZEN]
-        pairs = [pair for pair in combinations(faults, 2) if _can_meet(*pair)]
+        pairs = [pair for pair in combinations(faults, 2) if _can_outlast(engine, *pair)]
         for pair in draw.sample(pairs, _PAIRS_FOR_EACH_ENGINE):
             needs_retries = Bug(once=True) in pair
             retries = 2 if needs_retries else draw.choice((0, 2))
             yield Row(engine, draw.choice((MAP, DAG)), pair, retries)
 
 
-def _can_meet(one: Fault, other: Fault) -> bool:
-    """Two faults cannot both set the quota, or both stop the server."""
-    kinds = ((QuotaFull, QuotaPaused), (BideDown,))
+def _can_outlast(engine: str, one: Fault, other: Fault) -> bool:
+    """Two faults cannot both set the quota, or both stop the server.
+
+    Flyte by itself fails a task under a paused quota, so that fault needs bide to be up.
+    """
+    kinds = [(QuotaFull, QuotaPaused), (BideDown,)]
+    if engine == FLYTE:
+        kinds.append((QuotaPaused, BideDown))
     return not any(isinstance(one, kind) and isinstance(other, kind) for kind in kinds)
 
 

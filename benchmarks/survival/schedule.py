@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from benchmarks.survival import table
 from benchmarks.survival.engines import Engine
@@ -25,19 +25,16 @@ def play(
 ) -> dict[str, Result]:
     """The results by the rows' names. A row that could not be played is reported, and has none.
 
+    `at_once` bounds the rows that keep the cores busy, and those that mostly wait run beside them.
     The rows with an API outage go last and all together, so that it disturbs no other.
     """
-    calm = sorted((row for row in rows if not row.has_outage), key=_longest_first)
+    calm = [row for row in rows if not row.has_outage]
+    calm.sort(key=lambda row: (row.mostly_waits, row.delay), reverse=True)
     stormy = [row for row in rows if row.has_outage]
     results = _play_wave(lab, engines, calm, at_once, None)
     if stormy:
         results += _play_wave(lab, engines, stormy, len(stormy), Outage(lab, 2 * len(stormy)))
     return {result.row.name: result for result in results}
-
-
-def _longest_first(row: Row) -> float:
-    """Alone, an engine waits a hopeless run out. Such a row is long, though it does little."""
-    return -(row.patience if row.says else sum(fault.delay for fault in row.faults))
 
 
 def _play_wave(
@@ -75,13 +72,14 @@ def _play_wave(
             stack.callback(server.stop)
             for side in shared.values():
                 side.server = server
-        threads, playing = stack.enter_context(ThreadPoolExecutor(at_once)), []
+        threads = stack.enter_context(ThreadPoolExecutor(len(rows) or 1))
+        playing: list[tuple[Row, Future[Result | None]]] = []
         for row in rows:
-            while sum(not each.done() for each in playing) >= at_once:
+            while sum(not (r.mostly_waits or each.done()) for r, each in playing) >= at_once:
                 time.sleep(1)
-            playing.append(threads.submit(play_row, row))
+            playing.append((row, threads.submit(play_row, row)))
             time.sleep(_STAGGER)
-    return [result for each in playing if (result := each.result())]
+    return [result for _, each in playing if (result := each.result())]
 
 
 def _tell(text: str) -> None:

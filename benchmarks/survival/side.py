@@ -12,7 +12,7 @@ from benchmarks.survival.engines import Ending, Engine, Phase, Protection, Run
 from benchmarks.survival.record import Launch, Record
 from benchmarks.survival.server import Server, Why
 from benchmarks.survival.shapes import WORK, Shape, Workflow
-from tests.lab.api import ApiError
+from tests.lab.api import ApiError, Json
 from tests.lab.cluster import Lab
 from tests.runner.helpers import Space
 
@@ -109,7 +109,7 @@ class Side:
                     raise
                 time.sleep(_POLL)
 
-    def own_pods(self) -> list[dict]:
+    def own_pods(self) -> list[Json]:
         """The last state of every pod that an engine or bide has made here."""
         return [pod for pod in self.space.log.pods() if pod["metadata"].get("ownerReferences")]
 
@@ -194,7 +194,7 @@ class Side:
             launches=self.launches,
             bodies=self.bodies.all(),
             fired=fired,
-            most_pods=self.space.log.most_live(lambda pod: _owner(pod) or pod["metadata"]["uid"]),
+            most_pods=self.space.log.most_live(_run_of, is_done=_has_exited),
             ceiling=self.runs[_LABELS[0]].ceiling,
             left_behind=self._waiting_pods() if ended else [],
             logs=self._logs_of_failed_pods() if self.row.keeps_logs else [],
@@ -222,7 +222,14 @@ class Side:
         )
 
 
-def _owner(pod: dict) -> str:
+def _run_of(pod: Json) -> str:
     """The run that a pod belongs to, by the label that its engine gives it."""
-    labels = pod["metadata"].get("labels", {})
-    return labels.get("workflows.argoproj.io/workflow") or labels.get("execution-id", "")
+    meta = pod["metadata"]
+    labels = meta.get("labels", {})
+    return labels.get("workflows.argoproj.io/workflow") or labels.get("execution-id", meta["uid"])
+
+
+def _has_exited(pod: Json) -> bool:
+    """Whether all its containers have. The pod's phase says so only seconds later."""
+    states = [each["state"] for each in pod["status"].get("containerStatuses", ())]
+    return bool(states) and all("terminated" in state for state in states)

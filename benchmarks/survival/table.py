@@ -35,6 +35,8 @@ def _standing(result: Result) -> str:
         return "**FAILED**"
     if result.shortfalls:
         return f"open, until issue {result.row.open_until}"
+    if result.row.open_until:
+        return "passes, though it is marked open"
     return "better" if result.needs_bide else "as good"
 
 
