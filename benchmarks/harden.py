@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from bide import Policy
-from bide_argo._files import File, harden_files
+from bide_argo.hardening.files import File, harden_files
 
 TARGET = 3.0
 ROUNDS = 15

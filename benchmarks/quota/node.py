@@ -4,8 +4,8 @@ import asyncio
 import sys
 from pathlib import Path
 
-from bide.sandbox._settings import Settings
-from bide.sandbox._simulator import _main
+from bide.sandbox.settings import Settings
+from bide.sandbox.simulator import _main
 
 
 class OneNode(Settings, frozen=True):

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.watcher.replay import BURST_SECONDS
+from bide.control.server import Server
 from bide.kube import Client
 from bide.plugins import load_plugins
-from bide.runtime.server import Server
-from bide.runtime.watcher import Watcher
 from bide.verdicts.decision import Verdict
 from bide.verdicts.objects import Pod
+from bide.watcher.watcher import Watcher
 
 Figures = dict[str, Any]
 

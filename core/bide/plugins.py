@@ -13,10 +13,13 @@ import pluggy
 from bide.errors import BideError
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Diagnosis, Observation
+from bide.verdicts.judge import Judge
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
+from bide.verdicts.policy import SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.steering import Replacement, RunKind, Standing, Step, Task
+from bide.verdicts.transitions import Transition
 
 hookimpl = pluggy.HookimplMarker("bide")
 _hookspec = pluggy.HookspecMarker("bide")
@@ -95,7 +98,7 @@ class Hooks:
     def bide_serve_service(
         self, args: argparse.Namespace, server: Any
     ) -> Coroutine[Any, Any, None] | None:
-        """Give a loop to run beside the Watchers. `server` is a `bide.runtime.server.Server`."""
+        """Give a loop to run beside the Watchers. `server` is a `bide.adapter.serve.Server`."""
 
     @_hookspec
     def bide_serve_part(self, args: argparse.Namespace) -> Any:
@@ -135,13 +138,30 @@ def installed_plugins() -> pluggy.PluginManager:
     return load_plugins()
 
 
-def rules_of(plugins: pluggy.PluginManager) -> list[Callable[[Observation], object]]:
-    """Each `bide_diagnose`, in the order of asking. Pluggy's call costs more than most rules do."""
+def judge_of(plugins: pluggy.PluginManager, site: SitePolicy) -> Judge:
+    """A judge that asks the plugins' rules directly, as pluggy's call costs more than most do."""
     hook = plugins.hook.bide_diagnose
     rules = hook.get_hookimpls()[::-1]
     if any(rule.wrapper or rule.hookwrapper or not rule.argnames for rule in rules):
-        return [lambda observation: hook(observation=observation)]
-    return [rule.function for rule in rules]
+        return Judge(site, [lambda observation: hook(observation=observation)])
+    return Judge(site, [each.function for each in rules if not isinstance(each.plugin, _BuiltIn)])
+
+
+def first_answer(
+    hook: pluggy.HookCaller, on_failure: Callable[[Transition], None], **arguments: object
+) -> Any:
+    """Call a `firstresult` hook. A plugin that raises has no opinion, and the next one is asked."""
+    plugins = hook.get_hookimpls()[::-1]
+    wrapped = any(each.wrapper or each.hookwrapper for each in plugins)
+    for each in plugins[:1] if wrapped else plugins:
+        try:
+            if wrapped:
+                return hook(**arguments)
+            if (answer := each.function(*[arguments[name] for name in each.argnames])) is not None:
+                return answer
+        except Exception as error:
+            on_failure(Transition.hook_failed(hook.name, error))
+    return None
 
 
 def diagnose(observation: Observation, plugins: pluggy.PluginManager | None = None) -> Diagnosis:

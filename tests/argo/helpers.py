@@ -11,7 +11,7 @@ import pytest
 
 from bide import Policy
 from bide_argo import harden
-from bide_argo._files import File, harden_files
+from bide_argo.hardening.files import File, harden_files
 
 FOLDERS = [Path(each) for each in os.environ.get("BIDE_ARGO_CORPUS", "").split(os.pathsep) if each]
 

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from bide.verdicts.parallelism import account
-from bide_argo._catalog import Catalog
-from bide_argo._graph import PodGraphs
-from bide_argo._manifest import Manifest, is_composite
+from bide.capacity.parallelism import account
+from bide_argo.workflows.catalog import Catalog
+from bide_argo.workflows.graph import PodGraphs
+from bide_argo.workflows.manifest import Manifest, is_composite
 from tests.argo.helpers import call, dag, hardened, pod, steps, workflow
 
 LOOPS = [{}, {}, {"withParam": "{{workflow.parameters.list}}"}, {"withSequence": {"count": 3}}]

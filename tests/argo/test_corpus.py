@@ -7,7 +7,7 @@ import pytest
 
 from bide import Policy
 from bide_argo import HardenError
-from bide_argo._files import File
+from bide_argo.hardening.files import File
 from tests.argo.helpers import FOLDERS, harden_text, harden_texts, lint, needs_lint, squeezed
 
 OTHER_POLICY = Policy(resubmits=3, quota_wait="1h", pull_grace="5m")

@@ -12,7 +12,7 @@ import bide
 from bide import Policy
 from bide.verdicts.rules.endings import KUBELET_ENDINGS
 from bide.verdicts.rules.wording import first_match
-from bide_argo._expression import QUOTA_REFUSED, free_retries, platform_fault
+from bide_argo.hardening.expression import QUOTA_REFUSED, free_retries, platform_fault
 from tests.argo.helpers import pod, workflow
 from tests.argo.runs import pod_nodes, submit_hardened
 

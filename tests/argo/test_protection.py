@@ -1,9 +1,9 @@
 import pytest
 
 from bide import Policy
-from bide_argo._catalog import Catalog
-from bide_argo._manifest import Manifest
-from bide_argo._protection import State, pod_templates, protection
+from bide_argo.hardening.protection import State, pod_templates, protection
+from bide_argo.workflows.catalog import Catalog
+from bide_argo.workflows.manifest import Manifest
 from tests.argo.helpers import hardened, pod, workflow
 
 YES, OUT, NO = State.PROTECTED, State.OPTED_OUT, State.UNPROTECTED

@@ -5,11 +5,11 @@ import asyncio
 import yaml
 
 from bide import Policy
+from bide.control.server import Server
 from bide.kube import Client
 from bide.plugins import load_plugins
-from bide.runtime.server import Server
-from bide.runtime.watcher import Watcher
 from bide.verdicts.policy import SitePolicy
+from bide.watcher.watcher import Watcher
 from bide_argo.jobs import mind_jobs
 from tests.argo.helpers import workflow
 from tests.argo.runs import pod_nodes, submit_hardened

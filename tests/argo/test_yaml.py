@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bide import Policy
-from bide_argo._yaml import Source, splice
+from bide_argo.hardening.splicer import Source, splice
 from tests.argo.helpers import harden_text, hardened
 from tests.argo.loop_cases import CASES
 

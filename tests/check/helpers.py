@@ -7,8 +7,8 @@ import textwrap
 
 import yaml
 
-from bide.check._inputs import Inputs
-from bide.check._modules import Importer
+from bide.check.inputs import Inputs
+from bide.check.modules import Importer
 from bide.check.report import Place
 from bide.plugins import installed_plugins
 from tests.lab.waiting import wait_for

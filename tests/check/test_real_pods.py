@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from bide.capacity.charge import ChargedSpec, charge_of
 from bide.check import check
-from bide.check._needs import needs_of
-from bide.verdicts.charge import ChargedSpec, charge_of
+from bide.check.needs import needs_of
 from tests.argo.helpers import call, dag, workflow
 from tests.check.helpers import create, planned_pods, save, set_quota, sized
 from tests.lab.flyte_backend import configuration, merged

@@ -11,8 +11,8 @@ from bide.deploy.manifests import USER
 from bide.deploy.permissions import parts_of
 from bide.plugins import installed_plugins
 from bide.verdicts.policy import Policy, SitePolicy
-from bide_flyte._connector.defaults import read_defaults
 from bide_flyte.backend import Backend, read_backend
+from bide_flyte.connector_service.defaults import read_defaults
 from tests.conftest import api_of
 from tests.deploy.helpers import bide, kubectl, objects, printed
 from tests.lab.waiting import wait_for

@@ -74,7 +74,7 @@ def test_the_watcher_counts_and_logs_by_cause_and_action(bare_sandbox, stage, tm
     assert ended.pop("time").endswith("Z") and "bide: image-missing: " in ended.pop("message")
     assert ended == {
         "level": "info",
-        "logger": "bide.runtime.watcher",
+        "logger": "bide.watcher.watcher",
         "part": "watcher",
         "namespace": stage.name,
         "pod": "typo",

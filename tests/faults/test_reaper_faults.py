@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 
+from bide.control.reaper import Reaper
 from bide.kube import Client
-from bide.runtime.reaper import Reaper
 from bide.verdicts.objects import Metadata
 from tests.faults.proxy import Proxy
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bide import BideError
-from bide_flyte._connector.defaults import read_defaults
+from bide_flyte.connector_service.defaults import read_defaults
 
 CONFIG = """\
 plugins:

@@ -12,7 +12,7 @@ from google.protobuf.json_format import MessageToDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bide_flyte._contract import Kind, Report
+from bide_flyte.contract import Kind, Report
 from tests.flyte.serializing import template
 from tests.flyte.workflows import in_a_pod
 

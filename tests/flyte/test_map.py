@@ -22,10 +22,10 @@ from flytekit.core.node_creation import create_node
 from flytekit.extras.accelerators import T4
 
 from bide import BideError, Policy
-from bide.verdicts.parallelism import Graph, account
+from bide.capacity.parallelism import Graph, account
 from bide.verdicts.policy import OPTIONS
 from bide_flyte import Bide, guarded, map_task
-from bide_flyte._cost import array_node
+from bide_flyte.tasks.cost import array_node
 from tests.flyte.serializing import registered, template, templates
 
 pytestmark = pytest.mark.filterwarnings("ignore:the items of map_task")

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from bide.verdicts.parallelism import Graph, Node, account
-from bide_flyte._cost import ALL_AT_ONCE, array_node
+from bide.capacity.parallelism import Graph, Node, account
+from bide_flyte.tasks.cost import ALL_AT_ONCE, array_node
 from tests.flyte.connecting import WORKFLOWS
 from tests.lab.flyte import Flyte
 from tests.lab.images import image_root

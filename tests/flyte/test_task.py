@@ -204,12 +204,20 @@ def test_a_tasks_pod_loads_no_client_and_no_server():
         "map_task(flytekit.task(task_config=Bide())(body))",
     )
 
-    assert "bide_flyte._map" in loaded
-    heavy = ("kubernetes", "aiohttp", "grpc", "bide.kube", "bide.run", "bide_flyte._connector")
+    assert "bide_flyte.tasks.map" in loaded
+    heavy = (
+        "kubernetes",
+        "aiohttp",
+        "grpc",
+        "bide.kube",
+        "bide.run",
+        "bide.control",
+        "bide_flyte.connector_service",
+    )
     assert not [name for name in loaded if name.startswith(heavy)]
 
 
 def test_neither_the_plugin_nor_the_connector_loads_flytekit():
     assert not {"flytekit", "grpc"} & newly_loaded("", "import bide_flyte.plugin")
-    assert "flytekit" not in newly_loaded("", "import bide_flyte._connector.server")
+    assert "flytekit" not in newly_loaded("", "import bide_flyte.connector_service.server")
     assert {"Bide", "guarded", "map_task"} <= set(dir(bide_flyte))

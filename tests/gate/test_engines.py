@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bide.verdicts.queue import PATIENCE
+from bide.capacity.queue import PATIENCE
 from tests.runner.helpers import Space
 
 WORKFLOWS = Path(__file__).with_name("workflows") / "sized.py"

@@ -9,12 +9,12 @@ import pytest
 from bide import Policy
 from bide.plugins import installed_plugins
 from bide.runner import Runner
-from bide.runner._record import ConfigMap, read_record
-from bide.runtime.ledger import entry_in
+from bide.runner.record import ConfigMap, read_record
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Pod
-from bide_flyte._connector.ticket import Ticket
-from bide_flyte._contract import Report
+from bide.watcher.ledger import entry_in
+from bide_flyte.connector_service.ticket import Ticket
+from bide_flyte.contract import Report
 from tests.release.outputs import frozen
 from tests.runner.helpers import until
 

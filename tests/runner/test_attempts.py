@@ -6,10 +6,10 @@ import secrets
 import pytest
 
 from bide import Policy, hookimpl
+from bide.control.server import Server
 from bide.kube import Client
 from bide.plugins import load_plugins
 from bide.runner import Runner, RunnerError
-from bide.runtime.server import Server
 from bide.verdicts import steering
 from tests.runner.helpers import in_phase, pod, until
 

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from bide.sandbox._api import BlockingApi
+from bide.sandbox.api import BlockingApi
 
 
 def eventually(probe, seconds=90):

@@ -114,7 +114,7 @@ def test_nothing_is_left_when_the_owners_group_is_signalled(scratch, number, mom
 def test_nothing_is_left_when_the_supervisor_is_killed(scratch):
     with Sandbox(nodes=0) as sandbox:
         running = processes_with(scratch).items()
-        (pid,) = (pid for pid, command in running if "bide.sandbox._supervisor" in command)
+        (pid,) = (pid for pid, command in running if "bide.sandbox.supervisor" in command)
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: not processes_with(scratch), 20)
         with pytest.raises(SandboxError, match="supervisor ended"):

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from bide.sandbox._events import Recorder
-from bide.sandbox._images import Image
+from bide.sandbox.events import Recorder
+from bide.sandbox.images import Image
 from bide.sandbox.registry import read_rules
 from bide.verdicts.objects import Metadata
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from bide.verdicts.charge import ChargedSpec, LimitRange, ResourceQuota, amounts_of, charge_of
+from bide.capacity.charge import ChargedSpec, LimitRange, ResourceQuota, amounts_of, charge_of
 from bide.verdicts.quota import parse_refusal
 from tests.lab.api import ApiError
 from tests.lab.waiting import wait_for

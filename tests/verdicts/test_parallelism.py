@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bide.verdicts.parallelism import Charge, Graph, Node, Starvation, account
+from bide.capacity.parallelism import Charge, Graph, Node, Starvation, account
 
 
 def chain_beside(fan_out: Node) -> Graph:

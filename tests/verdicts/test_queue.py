@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bide.verdicts.charge import Charge, ResourceQuota
-from bide.verdicts.pacing import Pacer, Pulls
-from bide.verdicts.queue import FIRST_HOLD, LANDING, PATIENCE, FairQueue
+from bide.capacity.charge import Charge, ResourceQuota
+from bide.capacity.pacing import Pacer, Pulls
+from bide.capacity.queue import FIRST_HOLD, LANDING, PATIENCE, FairQueue
 
 FOREVER = float("inf")
 

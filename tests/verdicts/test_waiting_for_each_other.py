@@ -6,9 +6,9 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from bide.verdicts.claimant import Claimant
-from bide.verdicts.gangs import LONGEST_YIELD, SHORT_YIELD
-from bide.verdicts.queue import FIRST_HOLD, LONGEST_HOLD
+from bide.capacity.claimant import Claimant
+from bide.capacity.gangs import LONGEST_YIELD, SHORT_YIELD
+from bide.capacity.queue import FIRST_HOLD, LONGEST_HOLD
 from tests.verdicts.test_queue import FOREVER, World, charge
 
 STEP = 2

@@ -5,7 +5,7 @@ import json
 import msgspec
 
 from bide.plugins import load_plugins
-from bide.runner._record import ConfigMap, name_for
+from bide.runner.record import ConfigMap, name_for
 from bide.verdicts.objects import Event
 from bide.why.report import Inquiry
 from bide.why.snapshot import Lease, Snapshot, TimedPod

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from bide.runtime.ledger import _key
 from bide.verdicts.steering import Task
+from bide.watcher.ledger import _key
 from bide.why.document import document
 from bide_argo import harden
 from tests.builders import IMAGE, not_found, running, waiting

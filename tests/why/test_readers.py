@@ -6,8 +6,8 @@ import json
 import pytest
 
 from bide.errors import BideError
-from bide.runtime.ledger import _key
 from bide.verdicts.steering import Task
+from bide.watcher.ledger import _key
 from tests.builders import running, waiting
 from tests.why.snapshots import (
     QUOTA,

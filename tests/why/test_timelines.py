@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from bide.commands.text import plain
 from bide.plugins import hookimpl, load_plugins
-from bide.runtime.ledger import _key
 from bide.verdicts.steering import Task
+from bide.watcher.ledger import _key
 from bide.why.terminal import Terminal
 from tests.builders import IMAGE, T0, running, waiting
 from tests.why.snapshots import (

@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bide import Policy
-    from bide_argo._harden import harden
-    from bide_argo._manifest import HardenError, Note, Topic
-    from bide_argo._parts import QuotaResource, fan_out, retry_strategy
+    from bide.adapter import Policy
+    from bide_argo.hardening.harden import harden
+    from bide_argo.hardening.parts import QuotaResource, fan_out, retry_strategy
+    from bide_argo.workflows.manifest import HardenError, Note, Topic
 
 __all__ = [
     "HardenError",
@@ -24,14 +24,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "HardenError": "bide_argo._manifest",
-    "Note": "bide_argo._manifest",
+    "HardenError": "bide_argo.workflows.manifest",
+    "Note": "bide_argo.workflows.manifest",
     "Policy": "bide",
-    "QuotaResource": "bide_argo._parts",
-    "Topic": "bide_argo._manifest",
-    "fan_out": "bide_argo._parts",
-    "harden": "bide_argo._harden",
-    "retry_strategy": "bide_argo._parts",
+    "QuotaResource": "bide_argo.hardening.parts",
+    "Topic": "bide_argo.workflows.manifest",
+    "fan_out": "bide_argo.hardening.parts",
+    "harden": "bide_argo.hardening.harden",
+    "retry_strategy": "bide_argo.hardening.parts",
 }
 
 

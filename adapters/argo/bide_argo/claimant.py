@@ -2,9 +2,7 @@
 
 import re
 
-from bide.verdicts.claimant import Claimant
-from bide.verdicts.objects import Pod
-from bide.verdicts.steering import Task
+from bide.adapter import Claimant, Pod, Task
 from bide_argo import pods
 
 # Argo names an item `step(3:value)` and a try `step(1)`, and adds what runs inside after that.

@@ -2,7 +2,7 @@
 
 import argparse
 
-from bide.deploy.terms import Part, Permission, Settings
+from bide.adapter.deploy import Part, Permission, Settings
 
 JOBS = Part(
     "argo-jobs",

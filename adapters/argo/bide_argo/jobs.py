@@ -14,21 +14,30 @@ from datetime import datetime
 
 import msgspec
 
-from bide.kube import ApiError, Informer, core_path
-from bide.plugins import diagnose
-from bide.runtime.cap import Cap
-from bide.runtime.outlook import Outlook
-from bide.runtime.reporter import Reporter
-from bide.runtime.server import Server
-from bide.verdicts import causes
-from bide.verdicts.clocks import Clocks
-from bide.verdicts.decision import History, Verdict, decide
-from bide.verdicts.diagnosis import Action, Observation
-from bide.verdicts.mark import VERDICT_ANNOTATION, Mark, is_ignored
-from bide.verdicts.objects import Event, Fields, Metadata, Pod, Status, epoch
-from bide.verdicts.policy import POLICY_ANNOTATION
+from bide.adapter import (
+    POLICY_ANNOTATION,
+    VERDICT_ANNOTATION,
+    Action,
+    Clocks,
+    Event,
+    Fields,
+    History,
+    Mark,
+    Metadata,
+    Observation,
+    Outlook,
+    Pod,
+    Status,
+    Verdict,
+    causes,
+    decide,
+    diagnose,
+    epoch,
+    is_ignored,
+)
+from bide.adapter.serve import ApiError, Cap, Informer, Reporter, Server, core_path
 from bide_argo import pods
-from bide_argo._resources import MANAGER_PREFIX
+from bide_argo.hardening.resources import MANAGER_PREFIX
 
 log = logging.getLogger("bide.argo")
 

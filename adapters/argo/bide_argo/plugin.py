@@ -4,11 +4,7 @@ import argparse
 from collections.abc import Coroutine
 from typing import Any
 
-from bide.plugins import hookimpl
-from bide.verdicts.decision import Verdict
-from bide.verdicts.mark import Mark
-from bide.verdicts.objects import Pod
-from bide.verdicts.steering import Replacement, RunKind, Step, Task
+from bide.adapter import Mark, Pod, Replacement, RunKind, Step, Task, Verdict, hookimpl
 from bide_argo import claimant, pods, runs
 
 
@@ -24,7 +20,7 @@ def bide_claimant(pod: Pod) -> str | None:
 
 @hookimpl
 def bide_run_reader() -> object:
-    from bide_argo.why import READER
+    from bide_argo.why.reader import READER
 
     return READER
 
@@ -62,14 +58,16 @@ def bide_check_options(parser: argparse.ArgumentParser) -> None:
 
 @hookimpl
 def bide_check_reader(args: argparse.Namespace) -> object:
-    from bide_argo.check import ArgoReader
+    from bide_argo.check.reader import ArgoReader
 
     return ArgoReader(args)
 
 
 @hookimpl
 def bide_commands() -> dict[str, tuple[str, str]]:
-    return {"harden": ("bide_argo.command", "rewrite Argo YAML to survive platform faults")}
+    return {
+        "harden": ("bide_argo.hardening.command", "rewrite Argo YAML to survive platform faults")
+    }
 
 
 @hookimpl

@@ -1,12 +1,12 @@
 """Argo's pods, and the ways to steer its controller from outside."""
 
-from bide.verdicts.decision import Verdict
-from bide.verdicts.diagnosis import Action
-from bide.verdicts.objects import Pod
-from bide.verdicts.steering import (
+from bide.adapter import (
+    Action,
     Patch,
+    Pod,
     Replacement,
     Task,
+    Verdict,
     fail_unbound,
     new_pod_pulls_sooner,
     show_message,

@@ -5,8 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from bide.verdicts.objects import Fields, Pod, epoch
-from bide.verdicts.steering import RunKind, Standing
+from bide.adapter import Fields, Pod, RunKind, Standing, epoch
 from bide_argo.pods import ENGINE
 
 _GROUP = "workflows.argoproj.io"

@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bide_flyte._guard import guarded
-    from bide_flyte._map import map_task
-    from bide_flyte._task import Bide
+    from bide_flyte.tasks.guard import guarded
+    from bide_flyte.tasks.map import map_task
+    from bide_flyte.tasks.task import Bide
 
 __all__ = ["Bide", "guarded", "map_task"]
 
-_HOMES = {"Bide": "_task", "guarded": "_guard", "map_task": "_map"}
+_HOMES = {"Bide": "tasks.task", "guarded": "tasks.guard", "map_task": "tasks.map"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bide.errors import BideError
-from bide.verdicts.duration import format_duration, parse_duration
+from bide.adapter import BideError, format_duration, parse_duration
 
 # Each field of `Backend`, by its place in Flyte's configuration.
 _SETTINGS = {

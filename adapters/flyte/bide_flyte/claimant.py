@@ -1,7 +1,6 @@
 """Who queues for quota with a native Flyte pod: its task, within its execution."""
 
-from bide.verdicts.claimant import Claimant
-from bide.verdicts.objects import Pod
+from bide.adapter import Claimant, Pod
 from bide_flyte import pods
 
 

@@ -21,17 +21,13 @@ from flytekit import logger
 from flytekit.extend.backend.base_connector import AsyncConnectorBase, ConnectorRegistry, Resource
 from google.protobuf.json_format import MessageToDict
 
-from bide.commands.options import site_policy_from
-from bide.errors import BideError, first_cause
-from bide.kube import Client
-from bide.plugins import installed_plugins
-from bide.runner import Runner
-from bide.runtime.server import Server
-from bide.verdicts.policy import SitePolicy
-from bide_flyte._connector.defaults import Defaults, read_defaults
-from bide_flyte._connector.handler import Handler
-from bide_flyte._connector.ticket import Ticket
-from bide_flyte._contract import TASK_TYPE
+from bide.adapter import BideError, SitePolicy, first_cause, installed_plugins
+from bide.adapter.commands import site_policy_from
+from bide.adapter.serve import Client, Runner, Server
+from bide_flyte.connector_service.defaults import Defaults, read_defaults
+from bide_flyte.connector_service.handler import Handler
+from bide_flyte.connector_service.ticket import Ticket
+from bide_flyte.contract import TASK_TYPE
 
 __all__: list[str] = []
 

@@ -5,11 +5,19 @@ import json
 import re
 from pathlib import Path
 
-from bide.deploy.permissions import RUNNER
-from bide.deploy.terms import FILES, Part, Permission, Port, Settings, namespace_name, pods_of
-from bide.errors import BideError
-from bide_flyte._connector.defaults import read_defaults
+from bide.adapter import BideError
+from bide.adapter.deploy import (
+    FILES,
+    RUNNER,
+    Part,
+    Permission,
+    Port,
+    Settings,
+    namespace_name,
+    pods_of,
+)
 from bide_flyte.backend import read_backend
+from bide_flyte.connector_service.defaults import read_defaults
 
 CONNECTOR = Part(
     "connector",

@@ -6,16 +6,18 @@ system retries, and then fails the task with the user's retries unused.
 
 from typing import Any
 
-from bide.verdicts import causes
-from bide.verdicts.mark import Mark
-from bide.verdicts.objects import Pod, epoch, timestamp
-from bide.verdicts.steering import (
+from bide.adapter import (
+    Mark,
     Patch,
+    Pod,
     Remove,
     Step,
+    causes,
+    epoch,
     fail_unbound,
     show_message,
     stop_by_deadline,
+    timestamp,
 )
 from bide_flyte.backend import Backend
 

@@ -20,8 +20,8 @@ from flytekit import FlyteContextManager, logger
 from flytekit.core.constants import ERROR_FILE_NAME
 from flytekit.tools.module_loader import load_object_from_module
 
-from bide.errors import BideError
-from bide_flyte._contract import LAST_WORDS, REPORT_BYTES, REPORT_PATH, TASK_TYPE, Kind, Report
+from bide.adapter import BideError
+from bide_flyte.contract import LAST_WORDS, REPORT_BYTES, REPORT_PATH, TASK_TYPE, Kind, Report
 
 __all__ = ["resolver"]
 

@@ -7,14 +7,22 @@ from typing import Any
 
 import pluggy
 
-from bide.plugins import hookimpl
-from bide.verdicts.decision import Verdict
-from bide.verdicts.diagnosis import Diagnosis, Observation
-from bide.verdicts.mark import Mark
-from bide.verdicts.objects import Pod
-from bide.verdicts.steering import Replacement, RunKind, Standing, Step, Task
-from bide_flyte import _serving, claimant, endings, pods, retries
+from bide.adapter import (
+    Diagnosis,
+    Mark,
+    Observation,
+    Pod,
+    Replacement,
+    RunKind,
+    Standing,
+    Step,
+    Task,
+    Verdict,
+    hookimpl,
+)
+from bide_flyte import claimant, endings, pods, retries
 from bide_flyte.backend import Backend, read_backend
+from bide_flyte.connector_service import options
 
 
 @hookimpl
@@ -29,7 +37,7 @@ def bide_claimant(pod: Pod) -> str | None:
 
 @hookimpl
 def bide_run_reader() -> object:
-    from bide_flyte.why import READER
+    from bide_flyte.why.reader import READER
 
     return READER
 
@@ -62,7 +70,7 @@ def bide_check_options(parser: argparse.ArgumentParser) -> None:
 
 @hookimpl
 def bide_check_reader(args: argparse.Namespace) -> object:
-    from bide_flyte.check import FlyteReader
+    from bide_flyte.check.reader import FlyteReader
 
     return FlyteReader(args)
 
@@ -77,12 +85,12 @@ def bide_serve_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="Flyte's backend configuration, if it changes Flyte's grace periods or retries",
     )
-    _serving.add_options(parser)
+    options.add_options(parser)
 
 
 @hookimpl
 def bide_serve_service(args: argparse.Namespace, server: Any) -> Coroutine[Any, Any, None] | None:
-    return _serving.service(args, server)
+    return options.service(args, server)
 
 
 @hookimpl
@@ -115,7 +123,7 @@ def bide_manifests_settings(args: argparse.Namespace) -> object:
 
 @hookimpl
 def bide_diagnose(observation: Observation) -> Diagnosis | None:
-    return _serving.diagnose_system_error(observation)
+    return options.diagnose_system_error(observation)
 
 
 @hookimpl

@@ -2,9 +2,7 @@
 
 import re
 
-from bide.verdicts import causes
-from bide.verdicts.objects import Pod
-from bide.verdicts.steering import Task
+from bide.adapter import Pod, Task, causes
 
 ENGINE = "flyte"
 

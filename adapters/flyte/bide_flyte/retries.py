@@ -6,11 +6,7 @@ user, and a deleted pod to the system, like an eviction. So a pod is deleted onl
 attempt: before that, it would use up what the task may need to survive a lost node.
 """
 
-from bide.verdicts import causes
-from bide.verdicts.decision import Verdict
-from bide.verdicts.diagnosis import Action
-from bide.verdicts.objects import Pod, epoch
-from bide.verdicts.steering import Attempt, Replacement, pull_just_failed
+from bide.adapter import Action, Attempt, Pod, Replacement, Verdict, causes, epoch, pull_just_failed
 from bide_flyte.backend import Backend
 
 _PULLING = ("ErrImagePull", "ImagePullBackOff")

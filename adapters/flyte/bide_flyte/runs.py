@@ -9,11 +9,19 @@ from datetime import timedelta
 
 import msgspec
 
-from bide.verdicts.duration import DurationError, parse_duration
-from bide.verdicts.objects import Fields, Metadata, Pod, epoch
-from bide.verdicts.steering import Attempt, RunKind, Standing
+from bide.adapter import (
+    Attempt,
+    DurationError,
+    Fields,
+    Metadata,
+    Pod,
+    RunKind,
+    Standing,
+    epoch,
+    parse_duration,
+)
 from bide_flyte.pods import ENGINE
-from bide_flyte.why_nodes import Graph, Node, NodeStatus, Phase, Status, pod_name, unique_id
+from bide_flyte.why.nodes import Graph, Node, NodeStatus, Phase, Status, pod_name, unique_id
 
 _ENDED = (3, 5, 6)  # a workflow's phases: succeeded, failed and aborted
 _OVER = (Phase.FAILING, Phase.FAILED, Phase.TIMING_OUT, Phase.TIMED_OUT, Phase.SUCCEEDED)

@@ -3,7 +3,7 @@
 Each adapter's `Reader` turns its engine's workflows into a `Plan`. All else is engine-neutral.
 """
 
-from bide.check._run import check
 from bide.check.report import Finding, Protection, Report, State, StepProtection
+from bide.check.run import check
 
 __all__ = ["Finding", "Protection", "Report", "State", "StepProtection", "check"]

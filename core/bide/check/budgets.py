@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from bide.capacity.parallelism import Graph, account
 from bide.check.plan import Budget, Plan
 from bide.check.report import STARVES, Cost, Parallelism
-from bide.verdicts.parallelism import Graph, account
 
 _MOST_NAMED = 5
 

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from bide.capacity.parallelism import Graph
 from bide.check.report import Finding, Note, Place, State, StepProtection
-from bide.verdicts.parallelism import Graph
 
 Manifest = dict[str, Any]
 

@@ -4,8 +4,8 @@ import argparse
 import sys
 from collections.abc import Iterator
 
-from bide.check._run import run_check
 from bide.check.report import CODES, Cost, Fit, Protection, Report, State, Workflow
+from bide.check.run import run_check
 from bide.commands.options import add_cluster_options
 from bide.commands.text import plain
 from bide.errors import BideError

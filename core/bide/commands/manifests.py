@@ -10,6 +10,7 @@ from importlib.metadata import version
 import pluggy
 import yaml
 
+from bide.admission import DEFAULT_PORT
 from bide.commands import serve
 from bide.commands.options import add_policy_options, site_policy_from
 from bide.deploy.manifests import GATE_SERVICE, METRICS_PORT, Installation, manifests
@@ -17,7 +18,6 @@ from bide.deploy.permissions import parts_of
 from bide.deploy.roles import NAME, labels
 from bide.deploy.terms import FILES, Port, Settings, namespace_name, pods_of
 from bide.errors import BideError
-from bide.gate import DEFAULT_PORT
 from bide.plugins import installed_plugins
 from bide.verdicts.policy import Policy, SitePolicy
 from bide.verdicts.quantity import QuantityError, parse_quantity

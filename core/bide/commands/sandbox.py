@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from bide.sandbox import Sandbox, SandboxError, _keeper
+from bide.sandbox import Sandbox, SandboxError, keeper
 from bide.sandbox.programs import require_extra
 
 
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, frame: sys.exit(128 + number))
     with sandbox:
-        return _keeper.run(command, sandbox.environ)
+        return keeper.run(command, sandbox.environ)
 
 
 def _check(command: list[str]) -> None:

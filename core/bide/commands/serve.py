@@ -13,19 +13,20 @@ from contextlib import suppress
 
 import pluggy
 
+from bide.admission import DEFAULT_PORT, Gate
 from bide.commands.options import add_cluster_options, add_policy_options, site_policy_from
 from bide.commands.text import plain
+from bide.control.server import ACTIONS_PER_MINUTE, Server
 from bide.deploy.access import require
 from bide.deploy.permissions import parts_of
+from bide.deploy.terms import namespace_name
 from bide.errors import BideError, first_cause
-from bide.gate import DEFAULT_PORT, Gate
 from bide.kube import Client
 from bide.plugins import installed_plugins, load_plugins
-from bide.runtime.server import ACTIONS_PER_MINUTE, Server
-from bide.runtime.watcher import Watcher
 from bide.telemetry import endpoint
 from bide.telemetry.logs import JsonLine
 from bide.verdicts.policy import SitePolicy
+from bide.watcher.watcher import Watcher
 
 log = logging.getLogger("bide")
 
@@ -34,6 +35,12 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_watcher_options(parser)
+    parser.add_argument(
+        "--bide-namespace",
+        metavar="NS",
+        type=namespace_name,
+        help="with -A: where the replicas elect a leader (default: the pod's or context's own)",
+    )
     _add_gate_options(parser)
     add_policy_options(parser)
     add_cluster_options(parser)
@@ -54,14 +61,20 @@ def add_log_option(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def add_watcher_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    where = parser.add_mutually_exclusive_group(required=True)
+    where.add_argument(
         "-n",
         "--namespace",
         metavar="NS",
         type=_namespaces,
         action="extend",
-        required=True,
         help="a namespace to serve; repeat it, or use commas, for more",
+    )
+    where.add_argument(
+        "-A",
+        "--all-namespaces",
+        action="store_true",
+        help="serve every namespace that is labelled bide/mode=observe or bide/mode=protect",
     )
     parser.add_argument(
         "--observe",

@@ -13,7 +13,7 @@ import msgspec
 
 from bide.demo.jobs import SPEED, Job
 from bide.kube import ApiError, Client, core_path
-from bide.sandbox._calls import Calls
+from bide.sandbox.calls import Calls
 from bide.verdicts.objects import Pod
 
 _ROUND = 0.5

@@ -11,7 +11,7 @@ from bide.demo.engine import FLYTE, Engine, Habits
 from bide.demo.jobs import JOB_LABEL, Job
 from bide.kube import Client, core_path
 from bide.runner import Phase, Runner
-from bide.sandbox._calls import Calls
+from bide.sandbox.calls import Calls
 from bide.verdicts.decision import Verdict
 from bide.verdicts.objects import Pod
 

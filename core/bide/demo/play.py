@@ -3,16 +3,16 @@
 import asyncio
 import time
 
+from bide.control.server import Server
 from bide.demo.adapter import Adapter
 from bide.demo.jobs import SPEED
 from bide.demo.scenes import Scene, Stagehand
 from bide.kube import Client
 from bide.plugins import load_plugins
 from bide.runner import Runner
-from bide.runtime.server import Server
-from bide.runtime.watcher import Watcher
 from bide.sandbox import Sandbox
 from bide.verdicts.policy import Policy, SitePolicy
+from bide.watcher.watcher import Watcher
 
 # No scene lets another wait run out. If those were shortened too, a busy machine would.
 _SITE = SitePolicy(Policy(fail_grace=Policy().fail_grace / SPEED))

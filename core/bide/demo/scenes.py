@@ -15,7 +15,7 @@ from bide.demo.jobs import SPEED, Job
 from bide.demo.lanes import Lane, Way, until
 from bide.kube import ApiError, Client, core_path
 from bide.sandbox import Sandbox
-from bide.sandbox._calls import Calls
+from bide.sandbox.calls import Calls
 from bide.verdicts.policy import Policy
 
 _WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"

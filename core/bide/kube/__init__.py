@@ -1,6 +1,6 @@
 """All cluster I/O: one client, and informers that keep a copy of a collection."""
 
-from bide.kube.client import ApiError, Client, ClusterError, core_path
+from bide.kube.client import ApiError, Client, ClusterError, api_path, core_path
 from bide.kube.informer import Informer
 
-__all__ = ["ApiError", "Client", "ClusterError", "Informer", "core_path"]
+__all__ = ["ApiError", "Client", "ClusterError", "Informer", "api_path", "core_path"]

@@ -36,6 +36,7 @@ _CONTENT_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
 }
 _START_UP = 20.0
+_LONGEST_NAME = 253
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -65,10 +66,24 @@ class ApiError(BideError):
         return self.code in (0, 401, 408, 429) or self.code >= 500
 
 
+def api_path(api_version: str, resource: str, namespace: str | None, name: str = "") -> str:
+    """The path of a collection or an object. Without a namespace, it is that of all namespaces.
+
+    Every path that holds a name is made here. A tenant can write any text where a name belongs, so
+    one that Kubernetes allows no object, and that could lead elsewhere, raises the server's 404.
+    """
+    for part in (namespace or "", name):
+        if part in (".", "..") or "/" in part or "%" in part or len(part) > _LONGEST_NAME:
+            message = f"no object can have the name {part[:80]!r}"
+            raise ApiError(Status(404, "NotFound", message, StatusDetails(resource)))
+    root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
+    scope = f"namespaces/{quote(namespace)}/" if namespace else ""
+    return f"{root}/{scope}{resource}" + (f"/{quote(name)}" if name else "")
+
+
 def core_path(resource: str, namespace: str | None, name: str = "") -> str:
-    """The path of a core/v1 collection or object. Without a namespace, of all namespaces."""
-    scope = f"namespaces/{quote(namespace, safe='')}/" if namespace else ""
-    return f"/api/v1/{scope}{resource}" + (f"/{quote(name, safe='')}" if name else "")
+    """The `api_path` of a core/v1 collection or object."""
+    return api_path("v1", resource, namespace, name)
 
 
 class Client:

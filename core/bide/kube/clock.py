@@ -1,13 +1,22 @@
-"""The cluster's time, as the API server's replies give it."""
+"""The clock that every controller reads and waits on. A test can give the client another."""
 
+import asyncio
 import logging
 import time
+from collections.abc import Callable
 from email.utils import parsedate_to_datetime
+from typing import Protocol
 
 log = logging.getLogger(__name__)
 
 # A `Date` header has whole seconds. A difference below this is noise, and is not corrected.
 _TOLERANCE = 2.0
+
+
+class Timer(Protocol):
+    """A call that has been put off."""
+
+    def cancel(self) -> None: ...
 
 
 class ClusterClock:
@@ -23,6 +32,21 @@ class ClusterClock:
     def now(self) -> float:
         """Seconds since the epoch, in the cluster."""
         return time.time() + self._offset
+
+    def monotonic(self) -> float:
+        """Seconds on a clock that is never corrected, for lengths of time."""
+        return time.monotonic()
+
+    def call_later(self, seconds: float, call: Callable[[], None]) -> Timer:
+        return asyncio.get_running_loop().call_later(seconds, call)
+
+    async def sleep(self, seconds: float) -> None:
+        over = asyncio.Event()
+        timer = self.call_later(seconds, over.set)
+        try:
+            await over.wait()
+        finally:
+            timer.cancel()
 
     def correct(self, date: str, asked: float, answered: float) -> None:
         """Take note of a reply's `Date`, which was written between those two local times."""

@@ -1,1 +1,1 @@
-"""The loops that act on a cluster. Their state lives in it, so any may be killed at any moment."""
+"""The first release's home of `Server`, which plugins may still import from here."""

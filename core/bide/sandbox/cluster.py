@@ -12,10 +12,10 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from bide.sandbox._api import BlockingApi
-from bide.sandbox._settings import Reply, Settings
+from bide.sandbox.api import BlockingApi
 from bide.sandbox.programs import CONTROL_PLANE, SandboxError, install, require_extra
 from bide.sandbox.registry import Registry
+from bide.sandbox.settings import Reply, Settings
 from bide.verdicts.quantity import QuantityError, parse_quantity
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Sandbox:
         arguments = [str(os.getpid()), str(self.bin), msgspec.json.encode(self._settings).decode()]
         try:
             self._supervisor = subprocess.Popen(
-                [sys.executable, "-P", "-m", "bide.sandbox._supervisor", *arguments],
+                [sys.executable, "-P", "-m", "bide.sandbox.supervisor", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 start_new_session=True,

@@ -69,7 +69,7 @@ def _download(specs: list[str], prefix: Path, downloads: Path, lock: int) -> Non
     """
     require_extra()
     print(f"bide: installing {', '.join(specs)} from conda-forge, once", file=sys.stderr)
-    script = Path(__file__).with_name("_download.py")
+    script = Path(__file__).with_name("download.py")
     with subprocess.Popen(
         [sys.executable, "-P", script, prefix, downloads, *specs],
         stdin=subprocess.PIPE,

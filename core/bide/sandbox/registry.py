@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 
-from bide.sandbox._api import BlockingApi
+from bide.sandbox.api import BlockingApi
 from bide.sandbox.programs import SandboxError
 
 NAMESPACE, NAME = "kube-system", "bide-registry-v1"

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bide.verdicts.clocks import Clocks
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.duration import format_duration
 from bide.verdicts.policy import Policy
@@ -16,12 +17,22 @@ _PAYERS: Mapping[Action, Payer] = {Action.RESUBMIT: "platform", Action.FAIL: "us
 
 
 class History(Struct, frozen=True, gc=False):
-    """What has happened to the task so far."""
+    """What has happened to one task so far, across all of its pods.
 
-    # When the present trouble was first seen. None: just now.
+    The Watcher reads it from a pod's mark and its run's ledger, and the Runner from its record.
+    """
+
+    # When the present trouble was first seen. None: just now, or to a `Judge`, as the clocks say.
     since: float | None = None
     # The pods replaced so far, by the name of the budget that paid for them.
     spent: Mapping[str, int] = {}
+    # The present pod's grace clocks, and the seconds that earlier pods have put on each.
+    clocks: Clocks = Clocks()
+    served: Mapping[str, float] = {}
+
+    def spent_with(self, budget: str) -> dict[str, int]:
+        """What will have been spent once this budget has paid for one more pod."""
+        return {**self.spent, budget: self.spent.get(budget, 0) + 1}
 
 
 class Verdict(Struct, frozen=True, gc=False):

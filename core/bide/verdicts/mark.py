@@ -9,7 +9,7 @@ import msgspec
 from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Action
-from bide.verdicts.objects import Pod
+from bide.verdicts.objects import UNREADABLE, Pod
 
 VERDICT_ANNOTATION = "bide/verdict"
 IGNORE_ANNOTATION = "bide/ignore"
@@ -61,7 +61,7 @@ def read_mark(pod: Pod) -> Mark | None:
         return None
     try:
         mark = _decode(stored)
-    except msgspec.DecodeError:
+    except UNREADABLE:
         return None
     return mark if mark.version == FORMAT_VERSION and mark.uid == pod.metadata.uid else None
 

@@ -7,7 +7,10 @@ cycles, so they stay out of the garbage collector's sight.
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
+
+# What decoding can raise for text that a tenant wrote, as in an annotation.
+UNREADABLE = (DecodeError, RecursionError, UnicodeError)
 
 
 def epoch(moment: datetime | None) -> float | None:

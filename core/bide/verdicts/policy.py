@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn, Self, TypedDict, Unpack
 
@@ -16,6 +17,8 @@ POLICY_ANNOTATION = "bide/policy"
 POLICY_PROBLEM_ANNOTATION = "bide/policy-problem"
 FORMAT_VERSION = 1
 _LONGEST_FILE = 16_000  # tomllib takes quadratic time over a long dotted key
+# A policy that gives every option is under 400 characters.
+_LONGEST_STORED = 4096
 _FAULTS_NAMED = 3
 
 
@@ -105,11 +108,13 @@ class Policy:
     unknown_resubmits: int
     keep_failed: timedelta
     given: Mapping[str, Any]
+    _hash: int
 
     def __init__(self, /, **options: Unpack[PolicyOptions]) -> None:
         given = {name: _checked(name, value) for name, value in sorted(options.items())}
         defaults = {name: option.default for name, option in OPTIONS.items()}
         vars(self).update(defaults, **given, given=MappingProxyType(given))
+        vars(self)["_hash"] = hash(tuple(given.items()))  # it is looked up for every event
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Policy is frozen")
@@ -118,7 +123,7 @@ class Policy:
         return isinstance(other, Policy) and self.given == other.given
 
     def __hash__(self) -> int:
-        return hash(tuple(self.given.items()))
+        return self._hash
 
     def __repr__(self) -> str:
         return f"Policy({', '.join(f'{k}={v!r}' for k, v in self._spelt().items())})"
@@ -182,6 +187,8 @@ def read_stored(text: str | None) -> StoredPolicy:
 
 def read_known_options(text: str) -> StoredPolicy:
     """As `read_stored`, but text that is no policy of this version raises `PolicyError`."""
+    if len(text) > _LONGEST_STORED:
+        raise PolicyError(f"the policy is longer than {_LONGEST_STORED} characters")
     usable, faults = {}, []
     for name, value in _options_in(_loaded(text)).items():
         try:
@@ -234,7 +241,10 @@ def _checked(name: str, value: object) -> timedelta | int:
 
 @dataclass(frozen=True)
 class SitePolicy:
-    """A server's policy, and the caps on what a pod may ask for."""
+    """The one reader of policies: a server's defaults, and its caps on what a pod may ask for.
+
+    The layers are the server, the namespace, the workflow and the pod. A later one wins.
+    """
 
     defaults: Policy = Policy()  # noqa: RUF009 (frozen)
     caps: Policy = Policy()  # noqa: RUF009
@@ -257,5 +267,17 @@ class SitePolicy:
 
     def resolve_stored(self, text: str | None) -> StoredPolicy:
         """The policy in force for a pod or task that has this `bide/policy`, or none."""
-        wanted, problem = read_stored(text)
-        return StoredPolicy(self.resolve(wanted), problem)
+        return _resolve_stored(self, text and text[: _LONGEST_STORED + 1])
+
+    def beneath(self, text: str | None) -> "SitePolicy":
+        """The next layer: this one with a namespace's or a workflow's `bide/policy` laid over it.
+
+        The caps stay the server's. `read_stored(text).problem` says what had to be skipped.
+        """
+        return SitePolicy(read_stored(text).policy.over(self.defaults), self.caps)
+
+
+@lru_cache(1024)
+def _resolve_stored(site: SitePolicy, text: str | None) -> StoredPolicy:
+    wanted, problem = read_stored(text)
+    return StoredPolicy(site.resolve(wanted), problem)

@@ -9,7 +9,7 @@ from bide.kube import ApiError, Client, ClusterError, Informer, core_path
 from bide.kube.backoff import pause_after
 from bide.kube.client import Query
 from bide.kube.informer import pages
-from bide.runner._record import RECORD_LABEL, ConfigMap
+from bide.runner.record import RECORD_LABEL, ConfigMap
 from bide.verdicts.objects import Event
 from bide.why.snapshot import Lease, Snapshot, TimedPod
 from bide.why.terms import Quota, RunReader

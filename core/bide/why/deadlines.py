@@ -9,15 +9,15 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from bide.runner._record import Record
-from bide.runtime.judge import Finding
-from bide.runtime.outlook import ENGINE_LAG
+from bide.runner.record import Record
 from bide.verdicts.decision import History, decide
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.duration import format_duration
 from bide.verdicts.mark import VERDICT_ANNOTATION, is_ignored, read_mark
 from bide.verdicts.objects import Pod, epoch
+from bide.verdicts.outlook import ENGINE_LAG
 from bide.verdicts.policy import Policy
+from bide.watcher.cases import Finding
 from bide.why.evidence import Evidence
 from bide.why.snapshot import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE
 from bide.why.standing import Standing, standing_for

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bide.runtime.reporter import REASON_PREFIX
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, Observation
+from bide.verdicts.labels import REASON_PREFIX
 from bide.verdicts.objects import Event, Pod
 from bide.why import terms
 from bide.why.evidence import Evidence

@@ -8,17 +8,17 @@ import pluggy
 from msgspec.structs import replace
 
 from bide.runner import RunnerError
-from bide.runner._record import Record, read_record
-from bide.runtime.judge import Case, Finding, Judge, hands_off
-from bide.runtime.ledger import entry_in
-from bide.runtime.reporter import REASON_PREFIX
+from bide.runner.record import Record, read_record
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, Observation
+from bide.verdicts.labels import REASON_PREFIX
 from bide.verdicts.lines import UNNAMED, observe_line
 from bide.verdicts.objects import Event, Pod, epoch
 from bide.verdicts.policy import SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.steering import Task
+from bide.watcher.cases import Case, Finding, Judge, hands_off
+from bide.watcher.ledger import entry_in
 from bide.why.snapshot import Snapshot, last_written
 from bide.why.terms import cause_of_clock
 from bide.why.timeline import Historian, Sign

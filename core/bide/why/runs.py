@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from bide.runner._record import Record, record_of
+from bide.runner.record import Record, record_of
 from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import OwnerReference, Pod
 from bide.verdicts.policy import POLICY_ANNOTATION, Policy, read_stored

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from bide.runner._record import ConfigMap
-from bide.runtime.quotas import RUNNER_LEASE as RUNNER_LEASE
+from bide.control.quotas import RUNNER_LEASE as RUNNER_LEASE
+from bide.runner.record import ConfigMap
 from bide.verdicts.objects import (
     ContainerState,
     ContainerStatus,

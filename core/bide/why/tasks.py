@@ -6,14 +6,14 @@ from itertools import zip_longest
 from msgspec import Struct
 
 from bide.runner import Phase
-from bide.runner._record import Record
-from bide.runtime.judge import Finding
+from bide.runner.record import Record
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Metadata, OwnerReference, epoch
 from bide.verdicts.policy import Policy
 from bide.verdicts.rules.endings import diagnose_ending
+from bide.watcher.cases import Finding
 from bide.why import endings, terms
 from bide.why.deadlines import Deadlines, active_deadline, engines_own
 from bide.why.evidence import Evidence

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from bide.runner._record import Record
-from bide.runtime.judge import Finding
+from bide.runner.record import Record
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis
 from bide.verdicts.objects import Container, Event, Metadata, OwnerReference, Pod, PodSpec
+from bide.watcher.cases import Finding
 from bide.why import terms
 from bide.why.evidence import Evidence
 from bide.why.snapshot import last_written

@@ -11,10 +11,10 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bide.runtime.reporter import REASON_PREFIX
 from bide.verdicts.clocks import Clocks
 from bide.verdicts.diagnosis import Diagnosis
 from bide.verdicts.duration import DurationError, parse_duration
+from bide.verdicts.labels import REASON_PREFIX
 from bide.verdicts.objects import Event
 from bide.why.terms import cause_named, cause_of_clock, read_verdict
 

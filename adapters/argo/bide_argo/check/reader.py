@@ -1,0 +1,146 @@
+"""Argo's YAML and Hera's objects, as plans for `bide check`."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+
+from bide.adapter import BideError
+from bide.adapter.check import Place, Plan, Reader, Step
+from bide_argo.check.fields import CONTROLLER, WORKFLOW
+from bide_argo.check.pods import add_pods
+from bide_argo.check.protection import add_protection
+from bide_argo.check.risks import Risks
+from bide_argo.check.walk import Walk
+from bide_argo.hardening.files import File
+from bide_argo.hardening.rewrite import checked
+from bide_argo.hardening.splicer import Source
+from bide_argo.pods import ENGINE
+from bide_argo.workflows.catalog import Catalog
+from bide_argo.workflows.manifest import Data, HardenError, Manifest, Topic, section
+from bide_argo.workflows.shape import ShapeError, check_shape
+
+# From a template, or from a step or task if the flag is set, to its place.
+Locator = Callable[[Data, bool], Place]
+
+# JSON spells an emoji as two escapes, which the YAML parser refuses.
+_ESCAPES = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+
+
+class ArgoReader(Reader):
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._namespace: str | None = args.namespace
+        self._controller = read_controller(Path(args.argo_config)) if args.argo_config else None
+        self._parameters = dict(map(_parameter, args.parameter))
+        self._locators: dict[Manifest, Locator] = {}
+        self._beside: set[tuple[str, str]] = set()
+        self._submitted: list[object] = []
+
+    def suspects(self, text: str, *, python: bool) -> bool:
+        if python:
+            return any(word in text for word in ("hera.", "from hera", "bide_argo"))
+        return "argoproj.io" in text and "Workflow" in text
+
+    def read_file(self, name: str, content: bytes) -> int:
+        file = File(name, _ESCAPES.sub(_unescaped, content))
+        try:
+            for manifest in file.manifests:
+                check_shape(manifest.data, WORKFLOW)
+        except ShapeError as error:
+            raise HardenError(f"{name}:{file.source.line(error.key) or 1}: {error}") from None
+
+        def locate(data: Data, is_call: bool) -> Place:
+            return Place(name, next(filter(None, map(file.source.line, data)), 1))
+
+        self._locators |= dict.fromkeys(file.manifests, locate)
+        for document in file.documents:  # a Secret in the same file is applied with the workflow
+            if isinstance(document, dict):
+                own_name = section(document, "metadata").get("name")
+                self._beside.add((str(document.get("kind")), str(own_name)))
+        return len(file.manifests)
+
+    def importing(self) -> AbstractContextManager[object]:
+        self._submitted = []
+        if not find_spec("hera"):
+            return nullcontext()
+        from bide_argo.check.hera import submitting_nothing
+
+        return submitting_nothing(self._submitted)
+
+    def read_objects(self, objects: Sequence[object], place: Place, *, whole: bool = False) -> int:
+        if "hera.workflows" not in sys.modules and not any(type(each) is dict for each in objects):
+            return 0
+        from bide_argo.check.hera import SourceLines, manifests_of
+
+        found = manifests_of([*objects, *(self._submitted if whole else ())])
+        for data in found:
+            try:
+                check_shape(data, WORKFLOW)
+                manifest = checked(data, str(Path(place.file).absolute()))
+            except HardenError as error:
+                raise HardenError(f"{place}: {error}") from None
+            self._locators[manifest] = SourceLines(place, manifest).locate
+        return len(found)
+
+    def plans(self) -> Iterator[Plan]:
+        defaults = section(self._controller or {}, "workflowDefaults", "spec")
+        catalog = Catalog(list(self._locators), defaults)
+        risks = Risks(catalog, defaults, self._step)
+        for manifest in catalog.manifests:
+            whole = self._step(manifest, manifest.data, f"{manifest.kind} {manifest.name}", False)
+            namespace = section(manifest.data, "metadata").get("namespace")
+            plan = Plan(whole.name, ENGINE, whole.place, namespace, makes=set(self._beside))
+            walk = Walk(catalog, manifest, defaults, self._step)
+            runs = walk.runs(self._parameters, self._namespace or namespace)
+            add_pods(plan, walk, runs, self._controller)
+            risks.add(plan, whole, walk, runs)
+            add_protection(plan, whole, walk, catalog)
+            for note in manifest.notes:
+                if note.topic is Topic.UNRESOLVED:
+                    plan.note(whole, f"not checked: {note.text.partition(';')[0]}")
+            yield plan
+
+    def _step(self, holder: Manifest, data: Data, name: str, is_call: bool) -> Step:
+        return Step(name.strip(), self._locators[holder](data, is_call))
+
+
+def read_controller(path: Path) -> Data:
+    """The settings in the controller's ConfigMap, which has one key for all or a key for each."""
+    try:
+        documents = File(str(path), path.read_bytes()).documents
+    except OSError as error:
+        raise BideError(f"{path}: {error.strerror}") from None
+    objects = [each for each in documents if isinstance(each, dict)]
+    maps = [each for each in objects if each.get("kind") == "ConfigMap"]
+    maps = [each for each in maps if "controller" in json.dumps(each.get("metadata"))] or maps
+    try:
+        if maps:
+            texts = section(maps[0], "data")
+            config = {key: _parsed(texts[key]) for key in (*CONTROLLER, "config") if key in texts}
+            config = config.get("config") or config
+        elif not (config := next((each for each in objects if each.keys() & CONTROLLER), {})):
+            raise HardenError("this is not the workflow controller's ConfigMap")
+        check_shape(config, CONTROLLER, "config")
+    except HardenError as error:
+        raise BideError(f"{path}: {error}") from None
+    return dict(config)
+
+
+def _unescaped(found: re.Match[bytes]) -> bytes:
+    return str(json.loads(b'"%b"' % found[1])).encode() if found[1] else found[0]
+
+
+def _parsed(value: object) -> Data:
+    found = next(iter(Source(value).documents()), None) if isinstance(value, str) else value
+    return found or {}  # type: ignore[return-value]
+
+
+def _parameter(setting: str) -> tuple[str, str]:
+    name, equals, value = setting.partition("=")
+    if not equals:
+        raise BideError(f"--parameter {setting}: write NAME=VALUE")
+    return name, value

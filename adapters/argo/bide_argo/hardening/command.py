@@ -1,0 +1,176 @@
+"""`bide harden`: rewrite Argo YAML in files, folders or standard input."""
+
+import argparse
+import difflib
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from bide.adapter.commands import add_policy_options, plain, policy_from
+from bide_argo.hardening.files import File, harden_files, replace_file
+from bide_argo.hardening.summary import in_all
+from bide_argo.workflows.manifest import HardenError, Topic
+
+_STDIN = "<stdin>"
+_SUFFIXES = (".yaml", ".yml", ".json")
+_API_GROUP = [f"argoproj.io{end}".encode(code) for end in "/\\" for code in ("utf-8", "utf-16-le")]
+_LINES = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Rewrite Argo workflows so that platform faults are retried for free, a fan-out counts "
+        "as 1, and resource templates wait for quota. The result goes to standard output and "
+        "the notes to standard error. Exits 2 if an input cannot be read or written."
+    )
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a file, a folder, or - for standard input; templateRefs resolve among them all",
+    )
+    parser.add_argument("-i", "--in-place", action="store_true", help="change the files")
+    parser.add_argument("--diff", action="store_true", help="print the changes as a unified diff")
+    parser.add_argument(
+        "--check", action="store_true", help="change nothing; exit 1 if a file would change"
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="print no notes")
+    parser.add_argument(
+        "--workflow-defaults",
+        metavar="FILE",
+        type=Path,
+        help="the controller's ConfigMap, if its workflowDefaults set retries or parallelism",
+    )
+    parser.add_argument(
+        "--ceiling",
+        metavar="N",
+        type=int,
+        help="the most pods that a workflow may run at once; default: up to twice its own limit",
+    )
+    parser.add_argument(
+        "--retries-only", action="store_true", help="leave loops and parallelism as written"
+    )
+    add_policy_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.in_place and args.check:
+        raise HardenError("--check changes nothing, so it cannot go with --in-place")
+    if args.in_place and "-" in args.paths:
+        raise HardenError("--in-place needs files, and - is standard input")
+    policy = policy_from(args)
+    defaults = None
+    if args.workflow_defaults:
+        defaults = File(str(args.workflow_defaults), _read(args.workflow_defaults))
+    errors: list[str] = []
+    files = list(_load(args.paths, errors))
+    tallies = harden_files(
+        files,
+        policy,
+        defaults.workflow_defaults() if defaults else None,
+        ceiling=args.ceiling,
+        retries_only=args.retries_only,
+    )
+    results = []
+    for file in files:
+        try:
+            results.append((file, file.text()))
+        except HardenError as error:
+            errors.append(str(error))
+    changed = [(file, text) for file, text in results if text != file.source.text]
+
+    if not args.quiet:
+        _print_notes([file for file, _ in results])
+        if len(tallies) > 1:
+            _say(f"{Topic.SUMMARY}: {in_all(tallies)}")
+    if not errors and not any(file.manifests for file in files):
+        _say("no Argo workflows were found")
+    if args.diff:
+        _write("".join(_diff(file, text) for file, text in changed))
+    if args.check:
+        for file, _ in changed:
+            _say(f"{file.name}: would change")
+    if args.in_place:
+        for file, text in changed:
+            try:
+                replace_file(Path(file.name), file.encode(text))
+            except OSError as error:
+                errors.append(f"{file.name}: not changed: {error.strerror}")
+    # A part of the input, piped on to `kubectl apply`, would pass for all of it.
+    if not (args.diff or args.check or args.in_place or errors):
+        _write(_one_stream([text for _, text in results]))
+    for message in errors:
+        _say(f"bide: {message}")
+    return 2 if errors else int(args.check and bool(changed))
+
+
+def _load(names: list[str], errors: list[str]) -> Iterator[File]:
+    seen: set[object] = set()
+    for name in dict.fromkeys(names):
+        is_folder = name != "-" and Path(name).is_dir()
+        for path in _walk(Path(name)) if is_folder else [Path(name)]:
+            try:
+                if name == "-":
+                    yield File(_STDIN, sys.stdin.buffer.read())
+                    continue
+                content = _read(path)
+                if path.resolve() in seen:
+                    continue
+                seen.add(path.resolve())
+                # A folder holds all sorts, and only what names Argo has to be readable.
+                if not is_folder or any(group in content for group in _API_GROUP):
+                    file = File(str(path), content)
+                    if file.manifests or not is_folder:
+                        yield file
+            except HardenError as error:
+                errors.append(str(error))
+
+
+def _walk(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in _SUFFIXES and path.is_file()
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise HardenError(f"{path}: {error.strerror}") from None
+
+
+def _print_notes(files: list[File]) -> None:
+    for file in files:
+        for manifest in file.manifests:
+            for note in manifest.notes:
+                _say(f"{file.name}: {note}")
+
+
+def _diff(file: File, text: str) -> str:
+    old, new = _LINES.findall(file.source.text), _LINES.findall(text)
+    lines = difflib.unified_diff(old, new, plain(file.name), plain(file.name))
+    return "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
+
+
+def _one_stream(texts: list[str]) -> str:
+    pieces = texts[:1]
+    for text in texts[1:]:
+        pieces += ["" if pieces[-1].endswith("\n") else "\n", "" if text[:3] == "---" else "---\n"]
+        pieces.append(text)
+    return "".join(pieces)
+
+
+def _write(text: str) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
+
+
+def _say(text: str) -> None:
+    print(plain(text), file=sys.stderr)

@@ -1,0 +1,106 @@
+"""Give each template that runs a pod the retries that are not the user's to pay for."""
+
+from bide.adapter import format_duration
+from bide_argo.hardening.policy import policy_of
+from bide_argo.hardening.protection import hardened_strategy, pod_templates
+from bide_argo.hardening.resources import trace_job, untrace_job, waits_for_a_job
+from bide_argo.hardening.strategy import NO_RETRIES, Original, has_users_clause, original
+from bide_argo.hardening.wrapper import gives_retries
+from bide_argo.workflows.catalog import Catalog
+from bide_argo.workflows.graph import later_than
+from bide_argo.workflows.manifest import (
+    Data,
+    LeftAlone,
+    Manifest,
+    Topic,
+    is_composite,
+    put,
+    record,
+    refuses,
+    section,
+)
+
+
+def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
+    overrides = False
+    for label, template in list(pod_templates(manifest)):
+        untrace_job(template)
+        try:
+            _mind_job(manifest, label, template)
+            was = original(template.get("retryStrategy"))
+            if was.own is not None:
+                template["retryStrategy"] = was.own
+            else:
+                template.pop("retryStrategy", None)
+            if not manifest.refuses:
+                _harden(manifest, catalog, label, template, was)
+                overrides |= was.own is None and "retryStrategy" in template
+        except LeftAlone as reason:
+            manifest.note(label, Topic.LEFT_ALONE, str(reason))
+    for template in manifest.templates:
+        if "role" in record(template) and is_composite(template):
+            _clear_wrapper(manifest, catalog, template)
+    if overrides and manifest.is_library:
+        manifest.note(
+            "",
+            Topic.RETRIES,
+            "its templates now have retry strategies of their own, which win over the "
+            "spec.retryStrategy of any caller that is not among the inputs",
+        )
+
+
+def _clear_wrapper(manifest: Manifest, catalog: Catalog, wrapper: Data) -> None:
+    """Take the Retry node from above a wrapper that the user has edited, or else warn of it."""
+    inherits = any(gives_retries(use.root) for use in catalog.uses(wrapper))
+    callers = (use for use in catalog.uses(wrapper) if use.parent.get("dag"))
+    if wrapper.get("dag") and any(
+        later_than(use.parent, use.call.get("name", "")) for use in callers
+    ):
+        text = (
+            "this wrapper of bide's has been edited, so it stays, and `argo retry` can hang as "
+            "tasks depend on it; take your edits out and harden again"
+        )
+        manifest.note(wrapper["name"], Topic.LEFT_ALONE, text)
+    if wrapper.get("retryStrategy") == NO_RETRIES and not inherits:
+        del wrapper["retryStrategy"]
+    elif inherits or wrapper.get("retryStrategy") is not None:
+        text = (
+            "this wrapper of bide's has been edited, so it stays, and `argo retry` can hang on "
+            "its retryStrategy; put that on the templates that run pods"
+        )
+        manifest.note(wrapper["name"], Topic.LEFT_ALONE, text)
+
+
+def _mind_job(manifest: Manifest, label: str, template: Data) -> None:
+    """This runs nothing twice, so it holds for a handler or an opt-out too."""
+    if not waits_for_a_job(section(template, "resource")) or manifest.refuses or refuses(template):
+        return
+    # Argo validates an inline template in its parent's scope, where {{pod.name}} is unknown.
+    if label == template.get("name") and trace_job(template):
+        text = "only with `bide serve` does that wait show its reason, and end at quota_wait"
+    else:
+        text = "bide cannot mark that Job as this step's, so nothing bounds the wait"
+    manifest.note(label, Topic.QUOTA, f"if its Job's pods are refused, it waits; {text}")
+
+
+def _harden(
+    manifest: Manifest, catalog: Catalog, label: str, template: Data, was: Original
+) -> None:
+    uses, policy = catalog.uses(template), policy_of(manifest, template)
+    strategy = hardened_strategy(template, catalog, uses, was, policy)
+    put(template, "retryStrategy", strategy, after="name")
+
+    quota, yours = template.get("resource") is not None, ""
+    if has_users_clause(strategy):
+        fault = "a refusal" if quota else "a platform fault"
+        yours = f"; Argo has one counter, so {fault} can use up one of your own retries"
+    if quota:
+        wait = format_duration(policy.quota_wait)
+        text = f"a create that quota refuses is tried again for {wait}{yours}"
+        manifest.note(label, Topic.QUOTA, text)
+    else:
+        callers = [use for use in uses if "name" in use.call and "name" in use.parent]
+        steps = sorted({f"{use.parent['name']}.{use.call['name']}" for use in callers})
+        who = f" (as {', '.join(steps)})" if steps else ""
+        text = f"can now run twice or more{who}: up to {policy.resubmits} free retries{yours}"
+        manifest.note(label, Topic.RETRIES, text)

@@ -1,0 +1,1 @@
+"""Argo's part in `bide why`."""

@@ -1,0 +1,1 @@
+"""Argo's workflows as plain data, for `harden`, `check` and `why` alike."""

@@ -1,0 +1,1 @@
+"""Flyte's part in `bide check`."""

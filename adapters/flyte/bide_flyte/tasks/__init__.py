@@ -1,0 +1,1 @@
+"""What a user writes in Flyte code: `Bide`, `guarded` and `map_task`."""

@@ -1,0 +1,128 @@
+"""All that an engine's adapter may import from bide. `lint-imports` refuses anything else.
+
+This module has what the translating layer needs, and every command loads it. Each larger job has
+a module of its own, so that a command loads only what it uses: `check`, `commands`, `deploy`,
+`parallelism`, `serve` and `why`.
+"""
+
+from bide.capacity.claimant import Claimant
+from bide.errors import BideError, first_cause
+from bide.plugins import diagnose, hookimpl, installed_plugins
+from bide.verdicts import causes
+from bide.verdicts.causes import EXITED
+from bide.verdicts.clocks import Clocks
+from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict, decide
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
+from bide.verdicts.duration import DurationError, format_duration, parse_duration
+from bide.verdicts.labels import ATTEMPT_LABEL
+from bide.verdicts.mark import IGNORE_ANNOTATION, VERDICT_ANNOTATION, Mark, is_ignored
+from bide.verdicts.objects import (
+    UNREADABLE,
+    Event,
+    Fields,
+    Metadata,
+    Pod,
+    Status,
+    Terminated,
+    epoch,
+    timestamp,
+)
+from bide.verdicts.outlook import Outlook
+from bide.verdicts.policy import (
+    FORMAT_VERSION,
+    POLICY_ANNOTATION,
+    POLICY_PROBLEM_ANNOTATION,
+    Policy,
+    PolicyError,
+    PolicyOptions,
+    SitePolicy,
+    read_known_options,
+    read_stored,
+)
+from bide.verdicts.quantity import QuantityError, parse_quantity
+from bide.verdicts.rules import diagnose_builtin
+from bide.verdicts.rules.endings import KUBELET_ENDINGS
+from bide.verdicts.rules.exits import diagnose_exit
+from bide.verdicts.rules.refusals import diagnose_refusal
+from bide.verdicts.steering import (
+    Attempt,
+    Patch,
+    Remove,
+    Replacement,
+    RunKind,
+    Standing,
+    Step,
+    Task,
+    fail_unbound,
+    new_pod_pulls_sooner,
+    pull_just_failed,
+    show_message,
+    stop_by_deadline,
+)
+
+__all__ = [
+    "ATTEMPT_LABEL",
+    "EXITED",
+    "FORMAT_VERSION",
+    "IGNORE_ANNOTATION",
+    "KUBELET_ENDINGS",
+    "MESSAGE_PREFIX",
+    "POLICY_ANNOTATION",
+    "POLICY_PROBLEM_ANNOTATION",
+    "UNREADABLE",
+    "VERDICT_ANNOTATION",
+    "Action",
+    "Attempt",
+    "BideError",
+    "Cause",
+    "Claimant",
+    "Clocks",
+    "Diagnosis",
+    "DurationError",
+    "Event",
+    "Fields",
+    "History",
+    "Mark",
+    "Metadata",
+    "Observation",
+    "Outlook",
+    "Patch",
+    "Pod",
+    "Policy",
+    "PolicyError",
+    "PolicyOptions",
+    "QuantityError",
+    "Remove",
+    "Replacement",
+    "RunKind",
+    "SitePolicy",
+    "Standing",
+    "Status",
+    "Step",
+    "Task",
+    "Terminated",
+    "Verdict",
+    "causes",
+    "decide",
+    "diagnose",
+    "diagnose_builtin",
+    "diagnose_exit",
+    "diagnose_refusal",
+    "epoch",
+    "excerpt",
+    "fail_unbound",
+    "first_cause",
+    "format_duration",
+    "hookimpl",
+    "installed_plugins",
+    "is_ignored",
+    "new_pod_pulls_sooner",
+    "parse_duration",
+    "parse_quantity",
+    "pull_just_failed",
+    "read_known_options",
+    "read_stored",
+    "show_message",
+    "stop_by_deadline",
+    "timestamp",
+]

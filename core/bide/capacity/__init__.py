@@ -1,0 +1,1 @@
+"""The arithmetic of quota, the fair queue, pacing and parallelism. It does no I/O."""

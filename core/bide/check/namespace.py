@@ -1,0 +1,134 @@
+"""What a check asks of one namespace. It writes nothing, and asks nothing twice."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+
+from bide.capacity.charge import ChargedPod, LimitRange, ResourceQuota
+from bide.check.plan import Manifest
+from bide.kube import ApiError, Client, ClusterError, core_path
+from bide.kube.backoff import pause_after
+from bide.kube.informer import pages
+from bide.plugins import diagnose
+from bide.verdicts import causes
+from bide.verdicts.diagnosis import Observation
+from bide.verdicts.objects import Fields, Status
+
+T = TypeVar("T")
+L = TypeVar("L", LimitRange, ResourceQuota)
+
+_TRIES = 5
+_CLEARING = (causes.API_UNAVAILABLE, causes.API_THROTTLED, causes.QUOTA_UNSETTLED)
+
+
+class Forbidden(Exception):
+    """The user may not read this, so one part of the check is left out."""
+
+
+class _Keys(Fields, frozen=True):
+    """The values stay undecoded, and are dropped at once."""
+
+    data: dict[str, msgspec.Raw] | None = None
+    binary_data: dict[str, msgspec.Raw] | None = None
+
+
+class Namespace:
+    def __init__(self, client: Client, name: str) -> None:
+        self._client, self.name = client, name
+        # None if the user may not list them.
+        self.quotas: list[ResourceQuota] | None = None
+        self.limit_ranges: list[LimitRange] | None = None
+        self._keys: dict[tuple[str, str], frozenset[str] | None] = {}
+        self._answers: dict[str, ChargedPod | Status] = {}
+
+    async def open(self) -> None:
+        try:
+            if await self._get(core_path("namespaces", None, self.name)) is None:
+                raise ClusterError(f"the cluster has no namespace {self.name}")
+        except Forbidden:
+            pass  # few may read a namespace itself, and the dry run will tell
+        self.quotas = await self._list("resourcequotas", ResourceQuota)
+        self.limit_ranges = await self._list("limitranges", LimitRange)
+
+    async def keys(self, kind: str, name: str) -> frozenset[str] | None:
+        """The keys of an object's data, or None if there is no such object."""
+        if (kind, name) not in self._keys:
+            body = await self._named(f"{kind.lower()}s", name)
+            found = None if body is None else msgspec.json.decode(body, type=_Keys)
+            self._keys[kind, name] = (
+                None
+                if found is None
+                else frozenset({*(found.data or ()), *(found.binary_data or ())})
+            )
+        return self._keys[kind, name]
+
+    async def pod_template(self, name: str) -> Manifest | None:
+        body = await self._named("podtemplates", name)
+        return None if body is None else dict(json.loads(body)["template"])
+
+    async def dry_run(self, pod: Manifest) -> ChargedPod | Status:
+        """The pod as admission leaves it, or the refusal. Nothing is stored or charged."""
+        metadata = {**pod.get("metadata", {}), "generateName": "bide-check-"}
+        body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}
+        if (key := json.dumps(_gist(body))) not in self._answers:
+            path = core_path("pods", self.name)
+            try:
+                reply = await _patiently(lambda: self._client.create(path, body, {"dryRun": "All"}))
+                self._answers[key] = msgspec.json.decode(reply, type=ChargedPod)
+            except ApiError as error:
+                cause = diagnose(Observation(refusal=error.status)).cause
+                if error.code in (401, 404) or cause in (*_CLEARING, causes.ACCESS_DENIED):
+                    raise ClusterError(f"cannot dry-run a pod in {self.name}: {error}") from None
+                self._answers[key] = error.status
+        return self._answers[key]
+
+    async def _named(self, resource: str, name: str) -> bytes | None:
+        if name in (".", "..") or {"/", "%"} & set(name):
+            return None  # no object can have such a name, and the path would mean another
+        return await self._get(core_path(resource, self.name, name))
+
+    async def _get(self, path: str) -> bytes | None:
+        try:
+            return await _patiently(lambda: self._client.get(path))
+        except ApiError as error:
+            if error.code == 403:
+                raise Forbidden from None
+            if error.code == 404:
+                return None
+            raise
+
+    async def _list(self, resource: str, kind: type[L]) -> list[L] | None:
+        async def read() -> list[L]:
+            listing = pages(self._client, core_path(resource, self.name), kind)
+            return [item async for page, _ in listing for item in page]
+
+        try:
+            return await _patiently(read)
+        except ApiError as error:
+            if error.code == 403:
+                return None
+            raise
+
+
+async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
+    for failures in range(1, _TRIES):
+        try:
+            return await call()
+        except ApiError as error:
+            if diagnose(Observation(refusal=error.status)).cause not in _CLEARING:
+                raise
+            await asyncio.sleep(pause_after(error, failures))
+    return await call()
+
+
+def _gist(value: object, *, is_text: bool = False) -> object:
+    """A pod less the text of its commands and variables, in which the items of a map differ."""
+    if isinstance(value, list):
+        return [_gist(each, is_text=is_text) for each in value]
+    if isinstance(value, dict):
+        texts = ("value",) if is_text else ("command", "args", "env")
+        return {key: _gist(each, is_text=key in texts) for key, each in value.items()}
+    return "" if is_text and isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""What every part of the server shares: the controller loop, leaders, and the served namespaces."""

@@ -1,0 +1,263 @@
+"""The Runner: runs each submitted pod to its end, once.
+
+One server has one Runner, `Runner.of(server)`, which shares the server's fair queue with the Gate.
+A plugin that needs it keeps its `run()` going beside its own work:
+
+    @hookimpl
+    async def bide_serve_service(server):
+        runner = Runner.of(server)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(runner.run())
+            await runner.ready.wait()
+            ...
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from datetime import timedelta
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from bide.control.server import Server
+from bide.kube import ApiError, Client
+from bide.kube.backoff import pause_after
+from bide.plugins import installed_plugins
+from bide.runner.attempt import Attempt, RunnerError
+from bide.runner.reconciler import Check, Reconciler
+from bide.runner.record import RECORD_NAME, Record, aborted
+from bide.runner.store import Store
+from bide.runner.submission import new_record
+from bide.verdicts import causes
+from bide.verdicts.policy import Policy, SitePolicy
+from bide.verdicts.rules.refusals import diagnose_refusal
+
+T = TypeVar("T")
+
+_DEFAULT_POLICY = Policy()
+_LAST_DELETES = 60.0
+_CALLS_AT_ONCE = 16
+# A record that the watch has not shown yet may never show, if it is deleted during an outage.
+_UNWATCHED_CHECK = 5.0
+_CLEARING = (causes.API_UNAVAILABLE, causes.API_THROTTLED, causes.QUOTA_UNSETTLED)
+
+
+class Runner:
+    """Any replica submits, reads and aborts. In each namespace, only the leader makes pods.
+
+    Calls wait through an outage of the API server for up to the policy's `api_wait`. Each can be
+    cancelled and made again. `ready` is set once every namespace has been read.
+    """
+
+    def __init__(self, server: Server) -> None:
+        if server.observe:
+            raise RunnerError("an observer changes nothing, so it cannot run pods: drop --observe")
+        self.ready = asyncio.Event()
+        self._server = server
+        self._checks: list[Check] = []
+        self._reconcilers = {
+            name: Reconciler(server, name, self._checks) for name in server.namespaces
+        }
+        self._running = asyncio.Lock()
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    @classmethod
+    def of(cls, server: Server) -> Self:
+        """The server's one Runner. Each of its users may call `run`."""
+        return server.shared(cls)
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def start(
+        cls,
+        namespaces: str | Iterable[str],
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        policy: Policy | None = None,
+    ) -> AsyncIterator[Self]:
+        """Run a Runner for the length of a block. `policy` lies beneath each task's own.
+
+        Leaving it waits up to a minute for the pods of finished attempts to be deleted,
+        but for those that `keep_failed` keeps. Attempts that have not finished by then carry on
+        under the next Runner.
+        """
+        names = (namespaces,) if isinstance(namespaces, str) else tuple(dict.fromkeys(namespaces))
+        site = SitePolicy(policy or _DEFAULT_POLICY)
+        async with Client.connect(kubeconfig, context) as client:
+            server = Server(client, installed_plugins(), names, site)
+            runner = cls.of(server)
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    running = tasks.create_task(runner.run())
+                    await runner.ready.wait()
+                    yield runner
+                    await runner._see_pods_off()
+                    running.cancel()
+            except BaseExceptionGroup as group:
+                error: BaseException = group
+                while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+                    error = error.exceptions[0]
+                raise error from error.__cause__
+            finally:
+                await server.reaper.close()
+
+    async def _see_pods_off(self) -> None:
+        """A result is known before its pod is deleted, and there may be no next Runner."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_DELETES):
+                while any(each.has_leftovers() for each in self._reconcilers.values()):
+                    await asyncio.sleep(0.05)
+
+    def ask_before_each_pod(self, is_wanted: Check) -> None:
+        """Create a pod only right after `await is_wanted(attempt)` is true. Call this before `run`.
+
+        An attempt that is not wanted gives up its turn, and is asked about again until it is
+        wanted or aborted.
+        """
+        self._checks.append(is_wanted)
+
+    async def run(self) -> None:
+        """Serve the server's namespaces until cancelled."""
+        async with self._running, asyncio.TaskGroup() as tasks:
+            for reconciler in self._reconcilers.values():
+                tasks.create_task(reconciler.run())
+            for reconciler in self._reconcilers.values():
+                await reconciler.ready.wait()
+            self.ready.set()
+
+    async def submit(
+        self,
+        key: str,
+        manifest: Mapping[str, Any],
+        *,
+        namespace: str,
+        policy: Policy = _DEFAULT_POLICY,
+        owner: Mapping[str, Any] | None = None,
+        claimant: str | None = None,
+        main_container: str | None = None,
+        timeout: str | timedelta | float | None = None,
+        keep_by_default: bool = False,
+    ) -> Attempt:
+        """Store a task, and return. A `key` that was submitted before gives that attempt again.
+
+        `manifest` is a Pod, of which the labels, annotations and spec are used. `owner` is an
+        ownerReference: the record and its pod go when that object does. Tasks with one `claimant`
+        share one turn in the queue; by default, those with one owner do. When `main_container`
+        ends, the attempt does, whatever the other containers do. `timeout` runs from now. A failed
+        pod stays if a policy gives `keep_failed`, or with `keep_by_default` for that option's
+        default.
+        """
+        store = self._store(namespace)
+        body = new_record(
+            key,
+            manifest,
+            namespace=namespace,
+            policy=policy,
+            owner=owner,
+            claimant=claimant,
+            main_container=main_container,
+            timeout=timeout,
+            now=self._server.client.clock.now(),
+            keep_by_default=keep_by_default,
+        )
+        name, sent = body["metadata"]["name"], False
+
+        async def create() -> Record:
+            nonlocal sent
+            if record := store.records.get(name) or (await store.read(name) if sent else None):
+                return record
+            sent = True
+            try:
+                return await store.create(body)
+            except ApiError as error:
+                # Admission comes before the check of the name, so a full quota hides a duplicate.
+                if error.code in (403, 409) and (record := await store.read(name)):
+                    return record
+                raise
+
+        what = f"store the attempt's record, a ConfigMap in namespace {namespace}"
+        return (await self._persist(what, create, policy)).attempt()
+
+    async def get(self, namespace: str, name: str) -> Attempt | None:
+        """The attempt as the watch last showed it, or None if there is no such attempt."""
+        record = await self._find(namespace, name)
+        return self._reconcilers[namespace].view(record) if record else None
+
+    def unfinished(self, namespace: str) -> list[Attempt]:
+        """Every attempt that has yet to finish, as its record last showed it."""
+        records = self._store(namespace).records.values()
+        return [record.attempt() for record in records if not record.state.phase.finished]
+
+    async def wait(self, namespace: str, name: str) -> Attempt:
+        """Return once the attempt has finished. One whose record is deleted counts as aborted."""
+        store, last = self._store(namespace), None
+        with store.listen(name) as changed:
+            while record := await self._find(namespace, name):
+                if record.state.phase.finished:
+                    return record.attempt()
+                last = record
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None if name in store.records else _UNWATCHED_CHECK):
+                        await changed.wait()
+                changed.clear()
+        if last is None:
+            raise RunnerError(f"namespace {namespace} has no attempt {name!r}")
+        state = aborted(last.state, "its record was deleted")
+        return msgspec.structs.replace(last, state=state).attempt()
+
+    async def abort(self, namespace: str, name: str) -> Attempt | None:
+        """End the attempt, unless it has finished. Its pod goes soon after this returns."""
+        store = self._store(namespace)
+        while (record := await self._find(namespace, name)) and not record.state.phase.finished:
+            state = aborted(record.state, "the attempt was aborted")
+            what = f"abort attempt {namespace}/{name}"
+            if written := await self._persist(what, partial(store.write, record, state)):
+                return written.attempt()
+        return record.attempt() if record else None
+
+    async def forget(self, namespace: str, name: str) -> None:
+        """Delete the attempt's record, and so its pod. Its key can then run again."""
+        if record := await self._find(namespace, name):
+            delete = partial(self._store(namespace).delete, record)
+            await self._persist(f"delete attempt {namespace}/{name}", delete)
+
+    def _store(self, namespace: str) -> Store:
+        if namespace not in self._reconcilers:
+            served = ", ".join(self._reconcilers)
+            raise RunnerError(f"namespace {namespace!r} is not served; this Runner has {served}")
+        return self._reconcilers[namespace].store
+
+    async def _find(self, namespace: str, name: str) -> Record | None:
+        store = self._store(namespace)
+        if name in store.records or not RECORD_NAME.fullmatch(name):
+            return store.records.get(name)
+        return await self._persist(f"read attempt {namespace}/{name}", partial(store.read, name))
+
+    async def _persist(
+        self, what: str, call: Callable[[], Awaitable[T]], policy: Policy = _DEFAULT_POLICY
+    ) -> T:
+        """Repeat a call for as long as its error can clear, and the policy allows."""
+        began, failures = time.monotonic(), 0
+        async with self._turns:  # held through a pause, so that a burst backs off as one
+            while True:
+                try:
+                    return await call()
+                except ApiError as error:
+                    clears = error.can_clear or diagnose_refusal(error.status).cause in _CLEARING
+                    patience = self._server.site.resolve(policy).api_wait.total_seconds()
+                    if not clears:
+                        raise RunnerError(f"cannot {what}: {error}{_advice(error)}") from error
+                    if time.monotonic() - began > patience:
+                        raise
+                    failures += 1
+                    await asyncio.sleep(pause_after(error, failures, longest=2))
+
+
+def _advice(error: ApiError) -> str:
+    if "exceeded quota" not in str(error):
+        return ""
+    return ". Each attempt keeps one ConfigMap: raise that quota, or delete finished runs."

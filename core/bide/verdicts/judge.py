@@ -1,0 +1,145 @@
+"""The one judge: from an observation, a policy, a task's history and the time, to a verdict.
+
+The Watcher, the Runner, the Gate, the controller of Argo's Jobs, `explain` and `why` all ask it, so
+they cannot disagree. It does no I/O and reads no clock, and no rule of a plugin makes it raise.
+"""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bide.verdicts.clocks import SharedClocks
+from bide.verdicts.decision import History, Verdict, decide
+from bide.verdicts.diagnosis import Cause, Diagnosis, Observation, excerpt
+from bide.verdicts.objects import Pod, epoch
+from bide.verdicts.policy import POLICY_ANNOTATION, POLICY_PROBLEM_ANNOTATION, Policy, SitePolicy
+from bide.verdicts.rules import diagnose_builtin
+from bide.verdicts.steering import Task
+from bide.verdicts.transitions import Kind, Transition
+
+Rule = Callable[[Observation], object]
+
+NO_POD = Pod()
+NO_TASK = Task(engine="", key="", main=(), owned=False)
+# Seconds that an Event may take to arrive, with both clocks right.
+_DELIVERY = 2.0
+
+
+class Judgement(Struct, frozen=True, gc=False):
+    """A verdict, with all that went into it and the task's new history."""
+
+    pod: Pod
+    task: Task
+    diagnosis: Diagnosis
+    policy: Policy
+    verdict: Verdict
+    history: History
+    # When the trouble began on this pod, and for the task.
+    since: float
+    task_since: float
+    # What was wrong with a plugin or the policy.
+    problems: tuple[Transition, ...]
+
+    @property
+    def budget(self) -> str:
+        """The policy option that pays for a replacement."""
+        return self.diagnosis.cause.budget
+
+    @property
+    def is_in_budget(self) -> bool:
+        """Whether the policy allows the task another pod."""
+        return bool(self.history.spent.get(self.budget, 0) < getattr(self.policy, self.budget))
+
+    @property
+    def last_wait_ends(self) -> float:
+        """Until when a pod that is only suspected, and cannot be replaced, goes on waiting."""
+        option = self.diagnosis.cause.last_wait
+        return self.task_since + getattr(self.policy, option).total_seconds() if option else 0.0
+
+    def amended(self, **changes: object) -> "Judgement":
+        """The same judgement, with these fields of its verdict changed."""
+        return replace(self, verdict=replace(self.verdict, **changes))
+
+
+class Judge:
+    """The judge of one namespace's tasks. `rules` are asked in order, and then bide's own.
+
+    All that it remembers is `shared`: when each run first found an image missing.
+    """
+
+    def __init__(self, site: SitePolicy, rules: Sequence[Rule] = ()) -> None:
+        self.shared = SharedClocks()
+        self._site, self._rules = site, rules
+
+    def judge(
+        self,
+        seen: Observation,
+        history: History,
+        now: float,
+        task: Task = NO_TASK,
+        policy: str | None = None,
+    ) -> Judgement:
+        """Name the cause, and weigh it. `policy` is a stored one, by default the pod's own."""
+        diagnosis, problems = self.diagnose(seen)
+        return self.weigh(diagnosis, history, now, seen.pod or NO_POD, task, policy, problems)
+
+    def diagnose(self, seen: Observation) -> tuple[Diagnosis, tuple[Transition, ...]]:
+        """Name the cause. A rule that raises, or gives something else, is passed over and told of."""
+        problems: tuple[Transition, ...] = ()
+        for rule in self._rules:
+            try:
+                if (found := rule(seen)) is None:
+                    continue
+                if not (isinstance(found, Diagnosis) and isinstance(found.cause, Cause)):
+                    raise TypeError(f"{found!r} is no Diagnosis")
+                return _on_the_clusters_clock(found, seen), problems
+            except Exception as error:
+                problems = (Transition.hook_failed("bide_diagnose", error),)
+        return _on_the_clusters_clock(diagnose_builtin(seen), seen), problems
+
+    def weigh(
+        self,
+        diagnosis: Diagnosis,
+        history: History,
+        now: float,
+        pod: Pod = NO_POD,
+        task: Task = NO_TASK,
+        policy: str | None = None,
+        problems: tuple[Transition, ...] = (),
+    ) -> Judgement:
+        """The verdict on a cause that is known already, as a place in the quota's line is.
+
+        The trouble's start is read from the history's clocks, unless `history.since` gives it.
+        """
+        annotations = pod.metadata.annotations
+        stored = annotations.get(POLICY_ANNOTATION) if policy is None else policy
+        in_force, problem = self._site.resolve_stored(stored)
+        if problem := problem or annotations.get(POLICY_PROBLEM_ANNOTATION, ""):
+            problems += (Transition.plain(Kind.BAD_POLICY, excerpt(problem)),)
+        if history.since is not None:
+            since = task_since = history.since
+        else:
+            if (clocks := history.clocks.after(diagnosis, pod, now)) is not history.clocks:
+                history = replace(history, clocks=clocks)
+            since = clocks.start_of(diagnosis, pod, now)
+            task_since = since - history.served.get(diagnosis.clock, 0.0)
+            cause = diagnosis.cause
+            if cause.shared and pod.metadata.uid and cause.name not in task.unshared:
+                task_since = self.shared.report(pod, diagnosis.clock, task_since, now)
+        verdict = decide(diagnosis, in_force, History(task_since, history.spent), now)
+        return Judgement(
+            pod, task, diagnosis, in_force, verdict, history, since, task_since, problems
+        )
+
+
+def _on_the_clusters_clock(diagnosis: Diagnosis, seen: Observation) -> Diagnosis:
+    """The diagnosis, with a time that a node's Event gave replaced by when that Event arrived.
+
+    A node whose clock is behind dates a trouble too early, and would so use up its grace.
+    """
+    if diagnosis.since is None or not (seen.events and seen.pod and seen.pod.spec.node_name):
+        return diagnosis
+    sources = (e for e in seen.events if e.first_seen == diagnosis.since)
+    arrived = min((epoch(e.metadata.creation_timestamp) or 0.0 for e in sources), default=0.0)
+    return replace(diagnosis, since=arrived) if arrived > diagnosis.since + _DELIVERY else diagnosis

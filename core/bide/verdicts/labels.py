@@ -1,0 +1,11 @@
+"""The labels and annotations by which the parts of bide recognise pods and namespaces."""
+
+# The Runner gives its pods this label. Its value is the name of the attempt's record.
+ATTEMPT_LABEL = "bide/attempt"
+# A pod with this annotation names its own claimant.
+CLAIMANT_ANNOTATION = "bide/claimant"
+# `bide serve -A` serves each namespace that has this label, with one of these two values.
+MODE_LABEL = "bide/mode"
+OBSERVE, PROTECT = "observe", "protect"
+# The reason of every Event that bide writes begins with this.
+REASON_PREFIX = "Bide"

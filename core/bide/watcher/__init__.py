@@ -1,0 +1,1 @@
+"""The Watcher, which judges the pods that engines create, and ends or replaces them."""
