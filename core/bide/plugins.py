@@ -13,7 +13,7 @@ import pluggy
 from bide.errors import BideError
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Diagnosis, Observation
-from bide.verdicts.judge import Judge
+from bide.verdicts.judge import Judge, Rule
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.policy import SitePolicy
@@ -139,12 +139,17 @@ def installed_plugins() -> pluggy.PluginManager:
 
 
 def judge_of(plugins: pluggy.PluginManager, site: SitePolicy) -> Judge:
-    """A judge that asks the plugins' rules directly, as pluggy's call costs more than most do."""
+    """A judge that goes by these plugins' rules, and this policy."""
+    return Judge(site, rules_of(plugins))
+
+
+def rules_of(plugins: pluggy.PluginManager) -> list[Rule]:
+    """Each `bide_diagnose`, in the order of asking. Pluggy's call costs more than most rules do."""
     hook = plugins.hook.bide_diagnose
     rules = hook.get_hookimpls()[::-1]
     if any(rule.wrapper or rule.hookwrapper or not rule.argnames for rule in rules):
-        return Judge(site, [lambda observation: hook(observation=observation)])
-    return Judge(site, [each.function for each in rules if not isinstance(each.plugin, _BuiltIn)])
+        return [lambda observation: hook(observation=observation)]
+    return [rule.function for rule in rules]
 
 
 def first_answer(

@@ -85,7 +85,7 @@ class Judge:
         return self.weigh(diagnosis, history, now, seen.pod or NO_POD, task, policy, problems)
 
     def diagnose(self, seen: Observation) -> tuple[Diagnosis, tuple[Transition, ...]]:
-        """Name the cause. A rule that raises, or gives something else, is passed over and told of."""
+        """Name the cause. A rule that raises, or gives something else, is left out."""
         problems: tuple[Transition, ...] = ()
         for rule in self._rules:
             try:

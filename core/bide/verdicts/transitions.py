@@ -9,7 +9,7 @@ from bide.verdicts.diagnosis import Action
 
 
 class Kind(Enum):
-    """A kind of transition, with its Event's reason, and the action or problem that it counts as."""
+    """A kind of transition, with its Event's reason, and the action or problem that it is."""
 
     WAIT = "Wait"
     RESUBMIT = "Resubmit"
