@@ -92,7 +92,9 @@ class Client:
     `namespace` is the context's default. `clock` tells the cluster's time, from the first reply on.
     """
 
-    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+    def __init__(
+        self, kubeconfig: str | None, context: str | None, *, clock: ClusterClock | None = None
+    ) -> None:
         self._kubeconfig = kubeconfig
         self._context = context
         self._settings = Configuration()
@@ -102,15 +104,20 @@ class Client:
         self._rest: Any = None
         self._starting_until = 0.0
         self.namespace = "default"
-        self.clock = ClusterClock()
+        self.clock = clock or ClusterClock()
 
     @classmethod
     @asynccontextmanager
     async def connect(
-        cls, kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
+        cls,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        *,
+        clock: ClusterClock | None = None,
     ) -> AsyncIterator[Self]:
         """Use the given kubeconfig, `KUBECONFIG`, the pod's own account, or `~/.kube/config`."""
-        client = cls(os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG"), context)
+        path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+        client = cls(path, context, clock=clock)
         await client._load_credentials()
         try:
             yield client
