@@ -78,8 +78,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _installation(args: argparse.Namespace, plugins: pluggy.PluginManager) -> Installation:
-    home, served = args.bide_namespace or NAME, tuple(dict.fromkeys(args.namespace))
-    if NAME in served and not args.bide_namespace:
+    home = args.bide_namespace or NAME
+    served = None if args.all_namespaces else tuple(dict.fromkeys(args.namespace))
+    if served and NAME in served and not args.bide_namespace:
         raise BideError(
             f"namespace {NAME} is served, so bide cannot create it for itself: "
             "say where bide is to run, with --bide-namespace"
@@ -106,9 +107,10 @@ def _installation(args: argparse.Namespace, plugins: pluggy.PluginManager) -> In
     )
 
 
-def _core_settings(args: argparse.Namespace, home: str, served: tuple[str, ...]) -> Settings:
+def _core_settings(args: argparse.Namespace, home: str, served: tuple[str, ...] | None) -> Settings:
+    everywhere = ["--all-namespaces", f"--bide-namespace={home}"]
     flags = [
-        f"--namespace={','.join(served)}",
+        *([f"--namespace={','.join(served)}"] if served else everywhere),
         f"--actions-per-minute={args.actions_per_minute}",
         f"--metrics=:{METRICS_PORT}",
         f"--log-format={args.log_format}",

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bide.deploy.confinement import confinement
 from bide.deploy.roles import NAME, Json, labels, manifest, roles
-from bide.deploy.terms import FILES, Part, Port, Settings
+from bide.deploy.terms import CLUSTER, FILES, Part, Port, Settings
 
 GATE_SERVICE = f"{NAME}-gate"
 METRICS_PORT = 9090
@@ -17,10 +18,13 @@ USER = 65532
 
 @dataclass(frozen=True)
 class Installation:
+    """The choices that `bide manifests` was given, from which every object is made."""
+
     home: str
     # False if the namespace is the user's, and so must be neither labelled nor deleted.
     owns_home: bool
-    served: tuple[str, ...]
+    # None under `-A`.
+    served: tuple[str, ...] | None
     image: str
     pull_secrets: Sequence[str]
     replicas: int
@@ -48,7 +52,9 @@ def manifests(site: Installation) -> Iterator[Json]:
         namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted"
         yield namespace
     yield site.make("v1", "ServiceAccount")
-    yield from roles(site.parts, site.served, home)
+    if site.served is None:
+        yield from confinement(site.parts, home, GATE_SERVICE)
+    yield from roles(site.parts, site.served or (CLUSTER,), home)
     if site.files:
         yield site.make("v1", "ConfigMap", data=site.files)
     if site.gate:  # The Gate fills both in. Applying them again leaves what it wrote.

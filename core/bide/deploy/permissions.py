@@ -1,11 +1,11 @@
-"""Every call that the core makes. The roles, the check at start and the manual come from here."""
+"""The permissions of the core's parts. The roles, their check and the manual come from here."""
 
 import argparse
 from dataclasses import replace
 
 import pluggy
 
-from bide.deploy.terms import Part, Permission
+from bide.deploy.terms import CLUSTER, Part, Permission
 from bide.verdicts.steering import RunKind
 
 _LEASES = "leases.coordination.k8s.io"
@@ -13,10 +13,10 @@ _WEBHOOKS = "validatingwebhookconfigurations.admissionregistration.k8s.io"
 _FOLLOW = ("list", "watch")
 
 
-def _leading(lease: str) -> tuple[Permission, ...]:
+def _leading(lease: str, why: str, namespace: str | None = None) -> tuple[Permission, ...]:
     return (
-        Permission(_LEASES, ("create",), "Elect a leader", acts=True),
-        Permission(_LEASES, ("get", "patch"), "Elect a leader", name=lease, acts=True),
+        Permission(_LEASES, ("create",), why, "", namespace, acts=True),
+        Permission(_LEASES, ("get", "patch"), why, lease, namespace, acts=True),
     )
 
 
@@ -33,7 +33,7 @@ WATCHER = (
     _EVENTS,
     Permission("configmaps", _FOLLOW, "Read each run's count of replacements"),
     Permission("configmaps", ("create", "patch"), "Keep that count", acts=True),
-    *_leading("bide-watcher"),
+    *_leading("bide-watcher", "Be the only server that acts on a pod"),
 )
 
 # For a plugin's part that uses the Runner. `Runner.forget` also deletes ConfigMaps.
@@ -42,19 +42,33 @@ RUNNER = (
     Permission("configmaps", ("get", *_FOLLOW, "create", "patch"), "Keep attempt records"),
     _EVENTS,
     *_QUOTAS,
-    *_leading("bide-runner"),
+    *_leading("bide-runner", "Be the only server that runs an attempt"),
 )
 
-_GATE = (
-    Permission("pods", _FOLLOW, "See quota freed"),
-    *_QUOTAS,
-    Permission(_LEASES, _FOLLOW, "Find the replica that orders", acts=True),
-    *_leading("bide-gate"),
+_GATE = (Permission("pods", _FOLLOW, "See quota freed"), *_QUOTAS)
+# Under `-A` the server's one leader keeps every namespace's line.
+_GATE_LEADERS = (
+    Permission(_LEASES, _FOLLOW, "Find the replica that keeps the line", acts=True),
+    *_leading("bide-gate", "Elect that replica"),
 )
-_GATE_ON_LOOPBACK = (
-    Permission(_WEBHOOKS, ("list", "create", "patch", "delete"), "Register itself", namespace=""),
-    Permission(_LEASES, ("create",), "Make the dry run that shows that it is reached"),
+# The roles of the first release lack this part, so it is not insisted on.
+_GATE_LINE = Part(
+    "gate-line",
+    (
+        Permission(_LEASES, ("get",), "Learn which pods have waited", "bide-gate-line"),
+        Permission(_LEASES, ("create",), "Note which pods have waited", acts=True),
+        Permission(_LEASES, ("patch",), "Note which pods have waited", "bide-gate-line", acts=True),
+    ),
+    without="a Gate that takes over does not know which pods were in line",
 )
+
+
+def _gate_on_loopback(probed: str | None) -> tuple[Permission, ...]:
+    verbs = ("list", "create", "patch", "delete")
+    return (
+        Permission(_WEBHOOKS, verbs, "Register itself", namespace=CLUSTER),
+        Permission(_LEASES, ("create",), "Show by a dry run that it is reached", namespace=probed),
+    )
 
 
 def _gate_behind(namespace: str, service: str) -> tuple[Permission, ...]:
@@ -63,7 +77,7 @@ def _gate_behind(namespace: str, service: str) -> tuple[Permission, ...]:
         Permission(
             "secrets", ("get", "patch"), "Share its certificate", f"{service}-tls", namespace
         ),
-        Permission(_WEBHOOKS, ("patch",), "Register itself", f"{service}.{namespace}", ""),
+        Permission(_WEBHOOKS, ("patch",), "Register itself", f"{service}.{namespace}", CLUSTER),
     )
 
 
@@ -77,14 +91,21 @@ def _reading(kind: RunKind) -> Part:
 def parts_of(args: argparse.Namespace, plugins: pluggy.PluginManager, home: str) -> list[Part]:
     """The parts that `bide serve` runs with these flags, each with only what it then needs.
 
-    `home` is the namespace of a Service that is given without one.
+    `home` is the server's own namespace, wherever the flags name no other.
     """
     parts = [Part("watcher", WATCHER)]
-    if args.gate and args.gate_service:
-        namespace, _, service = args.gate_service.rpartition("/")
-        parts.append(Part("gate", _GATE + _gate_behind(namespace or home, service)))
-    elif args.gate:
-        parts.append(Part("gate", _GATE + _GATE_ON_LOOPBACK))
+    leader_in = (args.bide_namespace or home) if args.all_namespaces else None
+    if leader_in:
+        find = Permission("namespaces", _FOLLOW, "Find the labelled namespaces", namespace=CLUSTER)
+        parts.insert(
+            0, Part("server", (find, *_leading("bide-leader", "Elect a leader", leader_in)))
+        )
+    if args.gate:
+        namespace, _, service = (args.gate_service or "").rpartition("/")
+        reach = (
+            _gate_behind(namespace or home, service) if service else _gate_on_loopback(leader_in)
+        )
+        parts += [Part("gate", _GATE + (() if leader_in else _GATE_LEADERS) + reach), _GATE_LINE]
     added = [*plugins.hook.bide_serve_part(args=args), *map(_reading, plugins.hook.bide_run_kind())]
     parts += sorted(added, key=lambda part: part.name)
     if not args.observe:

@@ -23,6 +23,7 @@ def manifest(version: str, kind: str, name: str, namespace: str, home: str, **fi
 
 
 def roles(parts: Sequence[Part], served: tuple[str, ...], home: str) -> Iterator[Json]:
+    """An object of the whole cluster has `home` in its name, to keep installations apart."""
     account = {"kind": "ServiceAccount", "name": NAME, "namespace": home}
     for part in parts:
         rules: dict[str, list[Json]] = {}

@@ -8,13 +8,18 @@ from typing import Any
 
 # Where the pod finds `Settings.files`.
 FILES = "/etc/bide"
+# In place of a namespace: the whole cluster.
+CLUSTER = ""
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
 class Permission:
-    """One rule of a role. It holds in each served namespace, unless it says otherwise."""
+    """One rule of a role. It holds in each served namespace, unless it says otherwise.
+
+    Under `-A` the role holds in the whole cluster, and `bide.deploy.confinement` narrows it.
+    """
 
     # As kubectl spells it: `pods/status`, or `leases.coordination.k8s.io`.
     resource: str
@@ -41,7 +46,7 @@ class Permission:
 
 @dataclass(frozen=True)
 class Part:
-    """A part that runs. It gets a role of its own, `bide-NAME`."""
+    """A part of `bide serve`, with its permissions. It gets a role of its own, `bide-NAME`."""
 
     name: str
     permissions: tuple[Permission, ...]
@@ -63,7 +68,7 @@ class Port:
 
 @dataclass(frozen=True)
 class Settings:
-    """What a plugin adds to the server's pod."""
+    """The flags, ports and files that a plugin adds to the server's pod."""
 
     # Flags of `bide serve`, as they would be typed.
     flags: tuple[str, ...] = ()
