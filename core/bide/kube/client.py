@@ -1,33 +1,31 @@
 """Calls to the API server, as raw bytes.
 
-Credentials and transport come from the `kubernetes` package. Its models are left out: callers
-decode the bytes into structs of the few fields that they read. No call is repeated here, as only
-the caller knows whether that is safe.
+Callers decode the bytes into structs of the few fields that they read. No call is repeated here, as
+only the caller knows whether that is safe.
 """
 
+import json
 import os
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Any, Literal, Self
-from urllib.parse import quote, urlencode, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from typing import Literal, Self
+from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
-import yaml
-from kubernetes.aio import config
-from kubernetes.aio.client.configuration import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
 
 from bide.errors import BideError
 from bide.kube.clock import ClusterClock
-from bide.verdicts.objects import Status, StatusDetails
+from bide.kube.credentials import CredentialsError, CredentialStore
+from bide.verdicts.objects import UNREADABLE, Status, StatusDetails
 
 Query = Mapping[str, str | int]
 
 JSON = "application/json"
+# The `accept` of a call whose reply need not be JSON.
+ANYTHING = "*/*"
 
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _CONTENT_TYPES = {
@@ -37,7 +35,7 @@ _CONTENT_TYPES = {
 }
 _START_UP = 20.0
 _LONGEST_NAME = 253
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_POD_LOG = re.compile(r"/api/v1/namespaces/[^/]+/pods/[^/]+/log")
 
 
 class ClusterError(BideError):
@@ -45,7 +43,11 @@ class ClusterError(BideError):
 
 
 class ApiError(BideError):
-    """A call that failed. With `status.code` 0 no reply came, and the call may have worked."""
+    """A call that failed.
+
+    With `status.code` 0 the call may have worked: no reply came, or one that is not the API
+    server's, such as a proxy's redirect or its maintenance page.
+    """
 
     def __init__(self, status: Status) -> None:
         super().__init__(status.message or f"the API server answered {status.code}")
@@ -92,19 +94,15 @@ class Client:
     `namespace` is the context's default. `clock` tells the cluster's time, from the first reply on.
     """
 
+    _session: aiohttp.ClientSession
+
     def __init__(
         self, kubeconfig: str | None, context: str | None, *, clock: ClusterClock | None = None
     ) -> None:
-        self._kubeconfig = kubeconfig
-        self._context = context
-        self._settings = Configuration()
-        self._settings.connection_pool_maxsize = 0  # a watch must never wait for a free slot
-        # Otherwise each call reads the environment and ~/.netrc again, in two threads.
-        self._settings.client_session_kwargs = {"trust_env": False}
-        self._rest: Any = None
-        self._starting_until = 0.0
         self.namespace = "default"
         self.clock = clock or ClusterClock()
+        self._credentials = CredentialStore(kubeconfig, context, self.clock)
+        self._starting_until = 0.0
 
     @classmethod
     @asynccontextmanager
@@ -118,36 +116,23 @@ class Client:
         """Use the given kubeconfig, `KUBECONFIG`, the pod's own account, or `~/.kube/config`."""
         path = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
         client = cls(path, context, clock=clock)
-        await client._load_credentials()
         try:
-            yield client
-        finally:
-            await client._rest.close()
-
-    async def _load_credentials(self) -> None:
-        source = self._kubeconfig or "~/.kube/config"
-        try:
-            if not self._kubeconfig and not self._context and _POD_NAMESPACE.exists():
-                source = "the pod's service account"
-                config.load_incluster_config(self._settings)
-                self.namespace = _POD_NAMESPACE.read_text().strip()
-            elif not any(Path(file).expanduser().exists() for file in source.split(os.pathsep)):
-                raise FileNotFoundError("there is no such file. Set KUBECONFIG, or --kubeconfig.")
-            else:
-                loader = await config.load_kube_config(
-                    source, self._context, self._settings, persist_config=False
-                )
-                self.namespace = loader.current_context["context"].get("namespace", "default")
-            server = urlsplit(self._settings.host)
-            if not self._settings.proxy and not proxy_bypass(server.netloc):
-                self._settings.proxy = getproxies().get(server.scheme)
-            self._rest = self._rest or RESTClientObject(self._settings)
-        except (config.ConfigException, OSError, TypeError, ValueError, yaml.YAMLError) as error:
-            raise ClusterError(f"cannot load credentials from {source}: {error}") from error
+            await client._credentials.load()
+        except CredentialsError as error:
+            raise ClusterError(str(error)) from error
+        client.namespace = client._credentials.current.namespace
+        pool = aiohttp.TCPConnector(limit=0)  # a watch must never wait for a free slot
+        async with aiohttp.ClientSession(connector=pool, read_bufsize=2**21) as client._session:
+            try:
+                yield client
+            finally:
+                await client._credentials.close()
 
     async def get(self, path: str, query: Query | None = None, *, accept: str = JSON) -> bytes:
-        async with self._open("GET", path, query, None, JSON, _CALL_TIMEOUT, accept) as reply:
-            return await reply.read()
+        """Read an object or a list. A pod's log is text, whatever `accept` says."""
+        if _POD_LOG.fullmatch(path):
+            accept = ANYTHING
+        return await self._call("GET", path, query, accept=accept)
 
     async def create(self, path: str, body: object, query: Query | None = None) -> bytes:
         return await self._call("POST", path, query, body)
@@ -174,15 +159,21 @@ class Client:
         """
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
         async with self._open("GET", path, query, None, JSON, timeout, accept) as reply:
+            wants_json = accept.startswith(JSON)
+            if wants_json and reply.content_type != JSON:
+                raise _not_json(reply)
             yield b""
-            partial = b""
-            async for chunk in reply.content.iter_any():
+            partial, chunk = b"", await reply.content.readany()
+            if wants_json and chunk.lstrip()[:1] not in (b"{", b""):
+                raise _not_json(reply)
+            while chunk:
                 if end := chunk.rfind(b"\n") + 1:
                     first = chunk.find(b"\n") + 1
                     yield partial + chunk[:first]
                     yield memoryview(chunk)[first:end]  # most of the bytes, and not copied
                     partial = b""
                 partial += chunk[end:]
+                chunk = await reply.content.readany()
 
     async def _call(
         self,
@@ -191,9 +182,16 @@ class Client:
         query: Query | None,
         body: object = None,
         content_type: str = JSON,
+        accept: str = JSON,
     ) -> bytes:
-        async with self._open(method, path, query, body, content_type, _CALL_TIMEOUT) as reply:
-            return await reply.read()
+        opened = self._open(method, path, query, body, content_type, _CALL_TIMEOUT, accept)
+        async with opened as reply:
+            content = await reply.read()
+        # Only the ends are looked at, as parsing a list twice would double its cost.
+        is_object = content[:64].lstrip()[:1] == b"{" and content[-64:].rstrip()[-1:] == b"}"
+        if accept.startswith(JSON) and not is_object:
+            raise _not_json(reply)
+        return content
 
     @asynccontextmanager
     async def _open(
@@ -204,31 +202,45 @@ class Client:
         body: object,
         content_type: str,
         timeout: aiohttp.ClientTimeout,
-        accept: str = JSON,
+        accept: str,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        url = self._settings.host.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
+        credentials = await self._credentials.fresh()
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "bide"}
-        for auth in (await self._settings.auth_settings()).values():
-            headers[auth["key"]] = auth["value"]
         try:
             asked = time.time()
-            sent = await self._rest.request(method, url, headers, body, _request_timeout=timeout)
-            async with sent.response as reply:
+            async with self._session.request(
+                method,
+                credentials.server + path + (f"?{urlencode(query)}" if query else ""),
+                data=None if body is None else json.dumps(body),
+                headers=[*headers.items(), *credentials.headers],
+                timeout=timeout,
+                allow_redirects=False,
+                ssl=credentials.tls,  # a new certificate has a new context, and new connections
+                server_hostname=credentials.tls_server_name,
+                proxy=credentials.proxy,
+            ) as reply:
                 self.clock.correct(reply.headers.get("Date", ""), asked, time.time())
-                if reply.status == 401:
-                    await self._load_credentials()  # a token from an exec plugin has run out
                 if reply.status >= 400:
-                    raise ApiError(self._in_context(_refusal(reply, await reply.read())))
+                    status = _refusal(reply, await reply.read())
+                    if status.code == 401:
+                        await self._credentials.replace(credentials)
+                    raise ApiError(self._in_context(status))
+                if reply.status >= 300:
+                    target = reply.headers.get("Location", "").partition("?")[0][:200]
+                    raise _foreign(reply, f"a redirect to {target!r}, which bide does not follow")
                 yield reply
         except (aiohttp.ClientError, OSError) as error:
             if isinstance(error, aiohttp.ClientConnectorError):
                 self._starting_until = time.monotonic() + _START_UP
             cause = str(error) or "timed out"
-            message = f"no reply from the API server at {self._settings.host}: {cause}"
+            message = f"no reply from the API server at {credentials.server}: {cause}"
             raise ApiError(Status(reason="NoReply", message=message)) from error
 
     def _in_context(self, status: Status) -> Status:
-        """A server that has just started denies every account, until it has read the roles."""
+        """The refusal, with what this client knows of its cause."""
+        if status.code == 401 and (problem := self._credentials.problem):
+            return msgspec.structs.replace(status, message=f"{status.message}, and bide {problem}")
+        # A server that has just started denies every account, until it has read the roles.
         denied = status.code == 403 and '" cannot ' in status.message
         if denied and time.monotonic() < self._starting_until:
             message = f"the API server is starting, so try again later: {status.message}"
@@ -236,10 +248,19 @@ class Client:
         return status
 
 
+def _foreign(reply: aiohttp.ClientResponse, what: str) -> ApiError:
+    message = f"no reply from the API server at {reply.url.origin()}, but {what}"
+    return ApiError(Status(reason="NoReply", message=message))
+
+
+def _not_json(reply: aiohttp.ClientResponse) -> ApiError:
+    return _foreign(reply, f"a {reply.status} that is not JSON ({reply.content_type[:80]})")
+
+
 def _refusal(reply: aiohttp.ClientResponse, body: bytes) -> Status:
     try:
         status = msgspec.json.decode(body, type=Status)
-    except msgspec.DecodeError:  # the fairness filter and proxies answer in plain text
+    except UNREADABLE:  # the fairness filter and proxies answer in plain text
         status = Status(message=body.decode(errors="replace").strip())
     details = status.details or StatusDetails()
     if (pause := reply.headers.get("Retry-After", "")).isdecimal():

@@ -24,7 +24,7 @@ class _Series:
 
 
 class EventWriter:
-    """Writes Events in the background. Repeats that pile up behind it become one write."""
+    """A queue that writes Events in the background. Repeats that pile up become one write."""
 
     def __init__(self, client: Client) -> None:
         self._calls = Calls(client, _WRITERS)
@@ -51,7 +51,7 @@ class EventWriter:
         body, refused = series.body, (400, 403, 404, 409, 422)  # such as in a closing namespace
         path = core_path("events", body["metadata"]["namespace"])
         if series.stored:
-            one = f"{path}/{body['metadata']['name']}"
+            one = core_path("events", body["metadata"]["namespace"], body["metadata"]["name"])
             repeat = {key: body[key] for key in ("count", "lastTimestamp")}
             if await self._calls.make(lambda c: c.patch(one, repeat), tolerate=refused):
                 return

@@ -1,15 +1,17 @@
-"""The process that plays every node: `_simulator FOLDER SETTINGS`."""
+"""The process that plays every node: `simulator FOLDER SETTINGS`."""
 
 import asyncio
 import sys
 import time
 from datetime import UTC, datetime
+from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
 import msgspec
 
-from bide.kube import Client
+from bide.kube import Client, api_path
+from bide.kube.client import ANYTHING
 from bide.sandbox import registry
 from bide.sandbox.calls import Calls
 from bide.sandbox.kubelets import Kubelets
@@ -17,7 +19,7 @@ from bide.sandbox.programs import KUBERNETES
 from bide.sandbox.settings import Settings
 from bide.verdicts.objects import timestamp
 
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+_leases = partial(api_path, "coordination.k8s.io/v1", "leases", "kube-node-lease")
 _HEARTBEAT = 10
 _CONDITIONS = (
     ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
@@ -69,7 +71,7 @@ async def _create(calls: Calls, path: str, body: object) -> None:
 async def _beat(calls: Calls, name: str) -> None:
     while True:
         await asyncio.sleep(_HEARTBEAT)
-        await calls.make(lambda c: c.patch(f"{_LEASES}/{name}", _lease(name)), tolerate=(404,))
+        await calls.make(lambda c: c.patch(_leases(name), _lease(name)), tolerate=(404,))
 
 
 async def _main(folder: Path, settings: Settings) -> None:
@@ -78,14 +80,14 @@ async def _main(folder: Path, settings: Settings) -> None:
     addresses = {name: str(first + index) for index, name in enumerate(settings.node_names)}
     async with Client.connect(folder / "controllers.kubeconfig") as client:
         calls = Calls(client, width=4)
-        await calls.make(lambda client: client.get("/readyz"))
+        await calls.make(lambda client: client.get("/readyz", accept=ANYTHING))
         for namespace in (registry.NAMESPACE, "kube-node-lease"):
             await _create(calls, "/api/v1/namespaces", {"metadata": {"name": namespace}})
         await _create(calls, registry.COLLECTION, {"metadata": {"name": registry.NAME}})
         async with asyncio.TaskGroup() as tasks:
             for name, address in addresses.items():
                 await _create(calls, "/api/v1/nodes", _node(name, address, settings))
-                await _create(calls, _LEASES, _lease(name))
+                await _create(calls, _leases(), _lease(name))
                 tasks.create_task(_beat(calls, name))
             if settings.simulate:
                 await Kubelets(client, addresses, settings.speed, tasks).start()
