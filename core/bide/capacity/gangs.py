@@ -28,8 +28,25 @@ _REPLACEMENT = 30.0
 _MOST_LOSSES = 3
 
 
+@dataclass(slots=True)
+class Moment:
+    """The time of one round. It notes when a later round could first come out differently."""
+
+    now: float
+    next_deadline: float = math.inf
+
+    def is_past(self, deadline: float) -> bool:
+        if self.now < deadline:
+            self.next_deadline = min(self.next_deadline, deadline)
+        return self.now >= deadline
+
+    def unsettle(self) -> None:
+        """Note that a clock was started or stopped, which the next round must take in."""
+        self.next_deadline = -math.inf
+
+
 @dataclass(slots=True, eq=False)
-class Group:
+class PodGroup:
     """The unfinished pods of one run, or of one claimant."""
 
     name: tuple[str, str]
@@ -37,6 +54,7 @@ class Group:
     admitted: Counter[Charge] = field(default_factory=Counter)
     lacking: Counter[Charge] = field(default_factory=Counter)
     waiting: dict[str, None] = field(default_factory=dict)
+    members: dict[str, None] = field(default_factory=dict)
     # Orders groups by when their first pod was admitted.
     began: float = math.inf
     last_joined: float = -math.inf
@@ -48,38 +66,31 @@ class Group:
 
 @dataclass(slots=True)
 class _Member:
-    run: Group
-    own: Group
+    """One pod, with its run's group and its claimant's."""
+
+    run: PodGroup
+    own: PodGroup
     charge: Charge
     admitted: bool = False
 
-    def count(self, key: str, sign: int) -> None:
-        for group in (self.run, self.own):
-            charges = group.admitted if self.admitted else group.lacking
-            charges[self.charge] += sign
-            if not charges[self.charge]:
-                del charges[self.charge]
-            if sign > 0 and not self.admitted:
-                group.waiting[key] = None
-            else:
-                group.waiting.pop(key, None)
 
-
-class Groups:
+class PodGroups:
     """Which run and claimant each pod belongs to, from its first ask to its end."""
 
     def __init__(self) -> None:
-        self._groups: dict[tuple[str, str], Group] = {}
+        self._groups: dict[tuple[str, str], PodGroup] = {}
         self._members: dict[str, _Member] = {}
         self._gathering: dict[str, float] = {}  # by a member's key: until when more may come
         self._numbers = count()
+        # The runs that have both pods that are admitted and pods that wait.
+        self.under_way: set[PodGroup] = set()
         # Since when each gang has yielded while quota that it could use stood idle.
-        self.idle_since: dict[Group, float] = {}
+        self.idle_since: dict[PodGroup, float] = {}
 
     def __contains__(self, key: str) -> bool:
         return key in self._members
 
-    def of(self, key: str) -> tuple[Group, Group]:
+    def of(self, key: str) -> tuple[PodGroup, PodGroup]:
         """The pod's run and its claimant."""
         member = self._members[key]
         return member.run, member.own
@@ -89,31 +100,33 @@ class Groups:
     ) -> None:
         """Add a pod that waits. More of its claimant's may follow within `gather` seconds."""
         whole, own = (
-            self._groups.setdefault(name, Group(name))
+            self._groups.setdefault(name, PodGroup(name))
             for name in (("run", run or claimant), ("claimant", claimant))
         )
         if whole.admitted and not whole.waiting and now > whole.last_joined + _TOGETHER:
             whole.loose = True
         whole.last_joined = now
         member = self._members[key] = _Member(whole, own, charge)
-        member.count(key, 1)
+        whole.members[key] = own.members[key] = None
+        self._count(key, member, 1)
         if gather:
             self._gather(key, now + gather)
 
     def move(self, key: str, charge: Charge, *, admitted: bool) -> None:
         member = self._members[key]
-        member.count(key, -1)
+        self._count(key, member, -1)
         member.charge, member.admitted = charge, admitted
-        member.count(key, 1)
+        self._count(key, member, 1)
         for group in (member.run, member.own):
             group.began = min(group.began, next(self._numbers)) if group.admitted else math.inf
 
     def drop(self, key: str) -> None:
         if not (member := self._members.pop(key, None)):
             return
-        member.count(key, -1)
+        self._count(key, member, -1)
         self._gathering.pop(key, None)
         for group in (member.run, member.own):
+            del group.members[key]
             if not group.admitted:
                 group.began = math.inf
                 if not group.waiting:
@@ -128,13 +141,28 @@ class Groups:
             group.losses += 1
             group.loose |= finished or group.losses > _MOST_LOSSES
         if member.own.admitted and not member.own.loose:
-            sibling = next(k for k, each in self._members.items() if each.own is member.own)
-            self._gather(sibling, now + _REPLACEMENT)
+            self._gather(next(iter(member.own.members)), now + _REPLACEMENT)
 
-    def gathering(self, now: float) -> list[str]:
+    def gathering(self, moment: Moment) -> list[str]:
         """A member of each group that may yet grow."""
-        self._gathering = {key: until for key, until in self._gathering.items() if now < until}
+        self._gathering = {key: t for key, t in self._gathering.items() if moment.now < t}
+        moment.is_past(min(self._gathering.values(), default=math.inf))
         return list(self._gathering)
+
+    def _count(self, key: str, member: _Member, sign: int) -> None:
+        for group in (member.run, member.own):
+            charges = group.admitted if member.admitted else group.lacking
+            charges[member.charge] += sign
+            if not charges[member.charge]:
+                del charges[member.charge]
+            if sign > 0 and not member.admitted:
+                group.waiting[key] = None
+            else:
+                group.waiting.pop(key, None)
+        if member.run.admitted and member.run.waiting:
+            self.under_way.add(member.run)
+        else:
+            self.under_way.discard(member.run)
 
     def _gather(self, key: str, until: float) -> None:
         self._gathering[key] = until
@@ -143,17 +171,23 @@ class Groups:
 
 
 class Gangs:
-    """The gangs among the groups, during one round of turns. `keys` has a pod of each line."""
+    """The gangs among the groups, during one round of turns.
 
-    def __init__(self, groups: Groups, usage: Usage, keys: list[str], now: float) -> None:
-        self._groups, self._usage, self._now = groups, usage, now
-        self._possible: dict[Group, bool] = {}
-        self._lacks: dict[Group, Demand] = {}
-        under_way = (key for key in (*keys, *groups.gathering(now)) if groups.of(key)[0].admitted)
+    `keys` has the heads of the runs that are under way.
+    """
+
+    def __init__(self, groups: PodGroups, usage: Usage, keys: list[str], moment: Moment) -> None:
+        self._groups, self._usage, self._moment = groups, usage, moment
+        self._possible: dict[PodGroup, bool] = {}
+        self._lacks: dict[PodGroup, Demand] = {}
+        under_way = (
+            key for key in (*keys, *groups.gathering(moment)) if groups.of(key)[0].admitted
+        )
         self._begun = {gang for key in under_way if (gang := self.of(key)) and gang.admitted}
-        self._yielding: dict[Group, list[Demand]] = {}
+        self._asked: set[PodGroup] = set()
+        self._yielding: dict[PodGroup, list[Demand]] = {}
 
-    def of(self, key: str) -> Group | None:
+    def of(self, key: str) -> PodGroup | None:
         """The gang that the pod may be in."""
         return next(filter(self._is_possible, self._groups.of(key)), None)
 
@@ -165,55 +199,69 @@ class Gangs:
         run, own = self._groups.of(key)
         return self._usage.total(run.admitted if self.of(key) else run.admitted - own.admitted)
 
-    def fits_whole(self, gang: Group, room: Demand) -> bool:
-        return self._now >= gang.gathers_until and fits(self._lack(gang), room)
+    def fits_whole(self, gang: PodGroup, room: Demand) -> bool:
+        return not self._gathers(gang) and fits(self._lack(gang), room)
 
-    def must_yield(self, gang: Group, need: Demand) -> bool:
+    def must_yield(self, gang: PodGroup, need: Demand) -> bool:
         """Whether a pod of a gang that does not fit whole must leave the free quota to another."""
-        if len(gang.waiting) == 1 and self._now >= gang.gathers_until:
+        self._asked.add(gang)
+        if len(gang.waiting) == 1 and not self._gathers(gang):
             return False  # this pod makes it whole
         if not (ahead := [other for other in self._begun if self._is_ahead(other, gang)]):
             return False
         self._yielding.setdefault(gang, []).append(need)
-        if (idle := self._now - self._groups.idle_since.get(gang, self._now)) < SHORT_YIELD:
+        since = self._groups.idle_since.get(gang, self._moment.now)
+        if not self._moment.is_past(since + SHORT_YIELD):
             return True
         together = sum((other.admitted for other in ahead), gang.admitted + gang.lacking)
         has_room = self._usage.could_hold(self._usage.total(together))
-        return not has_room and idle < LONGEST_YIELD
+        return not has_room and not self._moment.is_past(since + LONGEST_YIELD)
 
-    def served(self, gang: Group) -> None:
+    def served(self, gang: PodGroup) -> None:
         self._lacks.pop(gang, None)
         self._begun.add(gang)
 
-    def close(self, free: Demand) -> None:
-        """End the round, and time the gangs that leave this quota idle."""
-        self._groups.idle_since = {
-            gang: self._groups.idle_since.get(gang, self._now)
+    def close(self, free: Demand, *, is_kept: bool) -> None:
+        """End the round, and time the gangs that leave this quota idle.
+
+        While idle quota `is_kept`, most gangs are not asked, and the clocks that they have run on.
+        """
+        before = self._groups.idle_since
+        clocks = {
+            gang: before.get(gang, self._moment.now)
             for gang, needs in self._yielding.items()
             if any(fits(need, free) for need in needs)
         }
+        if is_kept:
+            clocks |= {g: t for g, t in before.items() if g.waiting and g not in self._asked}
+        if clocks != before:
+            self._groups.idle_since = clocks
+            self._moment.unsettle()
 
-    def _is_possible(self, group: Group) -> bool:
+    def _gathers(self, group: PodGroup) -> bool:
+        return not self._moment.is_past(group.gathers_until)
+
+    def _is_possible(self, group: PodGroup) -> bool:
         if group not in self._possible:
             self._possible[group] = not group.loose and self._usage.could_hold(
                 self._usage.total(group.admitted + group.lacking)
             )
         return self._possible[group]
 
-    def _is_ahead(self, other: Group, gang: Group) -> bool:
-        if other is gang or not (other.waiting or self._now < other.gathers_until):
+    def _is_ahead(self, other: PodGroup, gang: PodGroup) -> bool:
+        if other is gang or not (other.waiting or self._gathers(other)):
             return False
         theirs = self._lack(other) or self._usage.total(other.admitted)
         if theirs.keys().isdisjoint(self._lack(gang)):
             return False
-        if not gang.admitted and self._now < gang.gathers_until:
+        if not gang.admitted and self._gathers(gang):
             return True
         return self._rank(other) < self._rank(gang)
 
-    def _rank(self, gang: Group) -> tuple[float, float]:
+    def _rank(self, gang: PodGroup) -> tuple[float, float]:
         return self._usage.share(self._lack(gang)), gang.began
 
-    def _lack(self, gang: Group) -> Demand:
+    def _lack(self, gang: PodGroup) -> Demand:
         if gang not in self._lacks:
             self._lacks[gang] = self._usage.total(gang.lacking)
         return self._lacks[gang]

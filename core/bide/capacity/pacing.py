@@ -34,6 +34,8 @@ class Pulls(Struct, frozen=True, gc=False):
 
 
 class Pacer:
+    """The limit on how fast pods that will pull an image are created."""
+
     def __init__(self) -> None:
         self._on_their_way: dict[str, float] = {}
         self._nodes: dict[str, float] = {}

@@ -23,6 +23,8 @@ _MOST_REMEMBERED = 20_000
 
 @dataclass(slots=True)
 class _Holder:
+    """A pod that exists, and so holds quota."""
+
     charge: Charge
     since: float
     # Not expected to end soon, so that there is no point in keeping quota free until it does.
@@ -36,7 +38,11 @@ def fits(need: Demand, room: Demand) -> bool:
 
 
 class Usage:
+    """One namespace's quotas, and the pods and promises that count against them."""
+
     def __init__(self) -> None:
+        # Goes up whenever any answer may have changed.
+        self.changes = 0
         self.quotas: dict[str, ResourceQuota] = {}
         self._hard: dict[Slot, int] = {}
         self._reported: dict[Slot, int] = {}
@@ -53,16 +59,18 @@ class Usage:
         self._needs: dict[Charge, Demand] = {}
 
     def set_quota(self, name: str, quota: ResourceQuota | None) -> None:
-        old = self.quotas.pop(name, None)
-        if quota:
-            self.quotas[name] = quota
-        self._hard, self._reported = {}, {}
-        for title, each in self.quotas.items():
+        """Add, replace or remove a quota. Every amount is read before anything is changed."""
+        quotas = {title: each for title, each in {**self.quotas, name: quota}.items() if each}
+        hard, reported = {}, {}
+        for title, each in quotas.items():
             used = amounts_of(each.status.used)
             for resource, limit in amounts_of(each.status.hard).items():
-                self._hard[title, resource] = limit
+                hard[title, resource] = limit
                 # The server refuses every pod until it has counted a resource that is new.
-                self._reported[title, resource] = used.get(resource, limit)
+                reported[title, resource] = used.get(resource, limit)
+        old = self.quotas.get(name)
+        self.quotas, self._hard, self._reported = quotas, hard, reported
+        self.changes += 1
         if not (old and quota and (old.spec, old.status.hard) == (quota.spec, quota.status.hard)):
             self._recount()
 
@@ -79,6 +87,7 @@ class Usage:
 
     def release(self, key: str, now: float) -> float:
         """Stop counting a pod. If it was wrongly taken to last, returns how long it lived."""
+        self.changes += 1
         if not (holder := self._holders.pop(key, None)):
             return 0.0
         self._count(holder, -1)
@@ -93,11 +102,13 @@ class Usage:
         self._promised.update(self.need(charge))
 
     def withdraw(self, key: str) -> None:
+        self.changes += 1
         if charge := self._promises.pop(key, None):
             self._promised.subtract(self.need(charge))
 
     def expect_all_to_last(self) -> None:
         """Stop counting on the end of anything that uses quota now."""
+        self.changes += 1
         for holder in self._holders.values():
             holder.lasting = True
         self._lasting = self._held.copy()

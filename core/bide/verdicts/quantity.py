@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 from bide.errors import BideError
@@ -9,10 +10,14 @@ from bide.errors import BideError
 _BINARY = {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGTPE")}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _FORM = re.compile(
-    r"([+-]?)([0-9]{0,60})(?:\.([0-9]{0,60}))?(?:([KMGTPE]i)|[eE]([+-]?[0-9]{1,3})|([numkMGTPE]?))"
+    r"([+-]?)([0-9]*)(?:\.([0-9]*))?(?:([KMGTPE]i)|[eE]([+-]?[0-9]+)|([numkMGTPE]?))"
 )
 _NANO = 10**9
 _LARGEST_BINARY = 2**63 - 1
+# The server takes `1e2000000000`, which would fill a gigabyte. All from 1e2000 up count as that.
+_MOST_DIGITS = 2000
+# Later decimals matter only in whether any is not 0, even under the suffix `Ei`.
+_MOST_DECIMALS = 80
 
 
 class QuantityError(BideError, ValueError):
@@ -20,23 +25,40 @@ class QuantityError(BideError, ValueError):
 
 
 def parse_quantity(value: str | int | float) -> Fraction:
-    """The exact amount. As on the server, anything finer than `1n` is rounded away from zero."""
+    """The exact amount. As on the server, anything finer than `1n` is rounded away from zero.
+
+    It reads all that the server accepts, in a time that is linear in the length of the text.
+    """
     text = str(value).strip()
-    if not text or not (form := _FORM.fullmatch(text)):
+    form = _FORM.fullmatch(text) if text else None
+    if not form or not -(2**63) <= (exponent := Decimal(form[5] or 0)) < 2**63:
         raise QuantityError(f"{text[:40]!r} is not a quantity; write one like '250m' or '1Gi'")
-    sign, whole, decimals, binary, exponent, suffix = form.groups("")
-    amount = Fraction(int(whole + decimals or "0"), 10 ** len(decimals))
+    sign, whole, decimals, binary, _, suffix = form.groups("")
+    wrapped = (int(exponent) + 2**31) % 2**32 - 2**31  # the server keeps 32 bits of it
+    amount = _scaled((whole + decimals).lstrip("0"), wrapped + _DECIMAL[suffix] - len(decimals))
     if binary:
         amount = min(amount * _BINARY[binary], Fraction(_LARGEST_BINARY))
-    else:
-        amount *= Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
     amount = Fraction(math.ceil(amount * _NANO), _NANO)
     return -amount if sign == "-" else amount
 
 
+def _scaled(digits: str, power: int) -> Fraction:
+    """The digits times ten to the power, within the bounds above."""
+    if digits and len(digits) + power > _MOST_DIGITS:
+        return Fraction(10**_MOST_DIGITS)
+    if power < -_MOST_DECIMALS:
+        kept = max(0, len(digits) + power + _MOST_DECIMALS)
+        digits = digits[:kept] + ("1" if digits[kept:].strip("0") else "0")
+        power = -_MOST_DECIMALS - 1
+    return int(digits) * Fraction(10) ** power if digits else Fraction(0)
+
+
 def format_quantity(amount: Fraction, *, binary: bool = False) -> str:
     """Spell an amount exactly, with the largest suffix that leaves a whole number."""
-    if binary and amount:
+    if amount and amount % 10**21 == 0:
+        digits = str(amount).rstrip("0")
+        return f"{digits}e{len(str(amount)) - len(digits)}"
+    if binary and 0 < abs(amount) <= _LARGEST_BINARY:
         for suffix, size in reversed(_BINARY.items()):
             if amount % size == 0:
                 return f"{amount // size}{suffix}"

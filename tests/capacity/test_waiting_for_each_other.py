@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bide.capacity.claimant import Claimant
 from bide.capacity.gangs import LONGEST_YIELD, SHORT_YIELD
 from bide.capacity.queue import FIRST_HOLD, LONGEST_HOLD
-from tests.verdicts.test_queue import FOREVER, World, charge
+from tests.capacity.test_queue import FOREVER, World, charge
 
 STEP = 2
 
