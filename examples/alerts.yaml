@@ -28,11 +28,28 @@ groups:
           description: It does not act until it sees again. Its log has the API server's answer.
 
       - alert: BideIsHindered
-        expr: sum by (part, served_namespace, problem) (increase(bide_problems_total[15m])) > 0
+        expr: >-
+          sum by (part, served_namespace, problem) (
+            increase(bide_problems_total{problem!~"passed-over|restarted"}[15m])
+          ) > 0
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.part }} in {{ $labels.served_namespace }}: {{ $labels.problem }}."
           description: The log names the pods.
+
+      # A counter may first appear above zero, which `increase` alone would miss.
+      - alert: BideMissesPartOfANamespace
+        expr: >-
+          sum by (served_namespace, problem) (
+            (bide_problems_total{problem=~"passed-over|restarted"} unless bide_problems_total offset 15m)
+            or increase(bide_problems_total{problem=~"passed-over|restarted"}[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Some pods in {{ $labels.served_namespace }} may be unprotected: {{ $labels.problem }}."
+          description: >-
+            bide passed over an object that it cannot read, or had to start this namespace's
+            controller again. The other namespaces are served as usual. The log has the cause.
 
       # A cause's counter first appears above zero, which `increase` alone would miss.
       - alert: BideEndsManyPods

@@ -1,9 +1,14 @@
-"""Writes the tables of causes and options in docs/ again, from the code."""
+"""Writes the tables of causes, options and permissions in docs/ again, from the code."""
 
+import argparse
 import re
 from pathlib import Path
 
 from bide import Action, Cause, Policy
+from bide.commands import serve
+from bide.deploy.permissions import parts_of
+from bide.deploy.terms import CLUSTER, Permission
+from bide.plugins import installed_plugins
 from bide.verdicts.causes import CAUSES
 from bide.verdicts.duration import format_duration
 from bide.verdicts.policy import OPTIONS
@@ -31,6 +36,30 @@ def treatment(cause: Cause) -> str:
     return ", then ".join(steps)
 
 
+def permissions(where: str) -> list[tuple[str, Permission]]:
+    """Each rule of an installation with every part, and the name of its part."""
+    parser = argparse.ArgumentParser()
+    serve.configure(parser)
+    args = parser.parse_args([where, "--gate", "--gate-service=bide-gate", "--connector"])
+    parts = parts_of(args, installed_plugins(), "bide")
+    return [(part.name, rule) for part in parts for rule in part.permissions]
+
+
+def permission_rows() -> list[str]:
+    everywhere, named = permissions("-A"), permissions("--namespace=a")
+    places = {None: "", CLUSTER: "", "bide": ", in bide's namespace"}
+    both, rows = list(dict.fromkeys(everywhere + named)), []
+    order = [part for part, _ in both]
+    for each in sorted(both, key=lambda each: order.index(each[0])):
+        part, rule = each
+        only = " (`-A` only)" * (each not in named) + " (`-n` only)" * (each not in everywhere)
+        what = f"`{rule.plural}`" + (f" named `{rule.name}`" if rule.name else "")
+        verbs = ", ".join(rule.verbs) + " †" * rule.acts
+        cells = [f"`bide-{part}`{only}", what + places[rule.namespace], verbs, rule.why]
+        rows.append(f"| {' | '.join(cells)} |")
+    return rows
+
+
 def pages() -> dict[Path, str]:
     """Each page, as it should be."""
     tables = {
@@ -42,13 +71,15 @@ def pages() -> dict[Path, str]:
             "| Option | Default | For |",
             *(f"| `{name}` | {default(name)} | {o.meaning} |" for name, o in OPTIONS.items()),
         ],
+        "operating.md": ["| Role | Resource | Verbs | bide needs it to |", *permission_rows()],
     }
     found = {}
     for name, (head, *rows) in tables.items():
         before, _, after = re.split(
             r"(?s)(?<=<!-- table -->\n)(.*)(?=<!-- end -->)", (DOCS / name).read_text()
         )
-        found[DOCS / name] = "\n".join([before + head, "|---|---|---|", *rows, after])
+        rule = "|---" * (head.count("|") - 1) + "|"
+        found[DOCS / name] = "\n".join([before + head, rule, *rows, after])
     return found
 
 

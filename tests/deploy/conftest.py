@@ -26,13 +26,14 @@ def argos_group(api):
 
 @pytest.fixture
 def install(bare_sandbox, api, argos_group, stage, tmp_path):
-    """Applies the manifests for `stage`. No pod of theirs runs, as the sandbox has no kubelet."""
+    """Applies the manifests for `stage`, or with `-A`. No pod runs, as there is no kubelet."""
     applied = []
 
     def apply(*flags):
         home = f"home-{secrets.token_hex(3)}"
         api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}})
-        applied.append(printed("-n", stage.name, f"--bide-namespace={home}", *flags))
+        where = () if "-A" in flags else ("-n", stage.name)
+        applied.append(printed(*where, f"--bide-namespace={home}", *flags))
         kubectl(bare_sandbox, "apply", text=applied[-1])
         kubeconfig = as_account(bare_sandbox, api, home, tmp_path)
         return SimpleNamespace(home=home, text=applied[-1], kubeconfig=kubeconfig)

@@ -52,6 +52,11 @@ def as_account(sandbox, api, home, folder):
     return file
 
 
+def label(api, namespace, mode):
+    """Give the namespace this `bide/mode`, or with None take the label away."""
+    api.patch("namespaces", namespace, None, {"metadata": {"labels": {"bide/mode": mode}}})
+
+
 def total(scraped, name, **labels):
     """The sum of the samples that have these labels."""
     samples = [s for family in text_string_to_metric_families(scraped) for s in family.samples]

@@ -25,9 +25,12 @@ def push_image(lab):
 
 
 class Installed:
+    """An installation in the namespace `bide`. Entering applies it, and leaving deletes it."""
+
     def __init__(self, lab, *flags):
         self._lab, self._api = lab, lab.api
-        self.text = printed(f"--image={push_image(lab)}", *flags)
+        self._image = f"--image={push_image(lab)}"
+        self.text = printed(self._image, *flags)
 
     def __enter__(self):
         kubectl(self._lab, "apply", text=self.text)
@@ -37,6 +40,18 @@ class Installed:
         for pod in self.pods():
             print(self._api.logs(pod["metadata"]["name"], HOME)[-6000:])
         kubectl(self._lab, "delete", "--wait=false", text=self.text)
+
+    def change(self, *flags):
+        """Apply the manifests of other flags, and wait until only their pods are left."""
+        old = {pod["metadata"]["uid"] for pod in self.pods()}
+        self.text = printed(self._image, *flags)
+        kubectl(self._lab, "apply", text=self.text)
+
+        def old_ones_have_gone():
+            return old.isdisjoint(pod["metadata"]["uid"] for pod in self._api.list("pods", HOME))
+
+        wait_for(old_ones_have_gone, 420, interval=1)
+        self.await_ready()
 
     def pods(self):
         return [p for p in self._api.list("pods", HOME) if "deletionTimestamp" not in p["metadata"]]

@@ -16,12 +16,14 @@ ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "examples/alerts.yaml"
 OWN = 'part="watcher",served_namespace="a"'
 ENDS = f'bide_actions_total{{{OWN},cause="image-missing",action="end"}}'
+PASSED_OVER = 'bide_problems_total{part="cache",served_namespace="a",problem="passed-over"}'
 # A series, a value a minute; the values under which all is well; and those that fire, at a time.
 CASES = {
     "BideIsDown": ("bide_info", "1x20", "1x5", "20m"),
     "BideHasNoLeader": (f"bide_leader{{{OWN}}}", "1x8 0 1x9", "1 0x19", "10m"),
     "BideCannotWatch": (f"bide_watching{{{OWN}}}", "1x8 0 1x9", "1 0x19", "10m"),
     "BideIsHindered": (f'bide_problems_total{{{OWN},problem="capped"}}', "1x20", "0x9 1x9", "15m"),
+    "BideMissesPartOfANamespace": (PASSED_OVER, "3x30", "_x20 1x10", "25m"),
     "BideEndsManyPods": (ENDS, "900+1x30", "_x20 60x10", "25m"),
     "BidePullsAreStuck": (f'bide_tasks{{{OWN},cause="pull-throttled"}}', "3x5", "3x30", "20m"),
     "BideQueueIsLong": ('bide_queue_length{served_namespace="a"}', "90x150", "200x150", "130m"),

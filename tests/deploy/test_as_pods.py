@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.argo.test_watcher import assert_failed_for, single, step
-from tests.deploy.helpers import kubectl, total
+from tests.deploy.helpers import kubectl, label, total
 from tests.deploy.installed import HOME, Installed
 from tests.flyte.connecting import WORKFLOWS, documented_backend, records, set_quota
 from tests.flyte.connecting import Gate as Door
@@ -190,3 +190,29 @@ def test_applying_again_keeps_the_pods_and_what_the_gate_wrote(lab, bide):
 
     assert state() == before
     print([total(bide.scrape(pod), "process_resident_memory_bytes") for pod in bide.pods()])
+
+
+def test_after_the_move_to_all_namespaces_a_label_is_all_that_is_needed(lab, argo, spaces, bide):
+    """The manual's steps from `-n` to `-A`. It changes the installation, so it comes last."""
+    served = spaces.small  # its quota is only of a device, which the step does not ask for
+    for namespace in vars(spaces).values():
+        label(lab.api, namespace, "protect")
+    bide.change("-A", "--gate", "--connector", "--set=fail_grace=8s")
+    new, unlabelled, image = argo.namespace(), argo.namespace(), lab.missing_image()
+    label(lab.api, new, "protect")
+    left = argo.submit(unlabelled, single(step(image)))
+    try:
+        for namespace in (served, new):
+            name = argo.submit(namespace, single(step(image)))
+            assert_failed_for(image, argo.wait(namespace, name), attempts=1)
+        set_quota(lab.api, new, requests_cpu="1")
+        ask = asker(argo, new)
+        wait_for(lambda: by_gate(ask("large")))
+
+        assert argo.get(unlabelled, left)["status"]["phase"] == "Running"
+        assert not bide_events(lab.api, unlabelled)
+        assert not [line for line in bide.log() if "forbidden" in line["message"]]
+    finally:
+        lab.api.delete("workflows", left, unlabelled)
+        for namespace in (*vars(spaces).values(), new):
+            label(lab.api, namespace, None)

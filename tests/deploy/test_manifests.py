@@ -1,15 +1,11 @@
 """What `bide manifests` prints, and what the real API server makes of it."""
 
-import argparse
 import re
 from pathlib import Path
 
 import pytest
 
-from bide.commands import serve
 from bide.deploy.manifests import USER
-from bide.deploy.permissions import parts_of
-from bide.plugins import installed_plugins
 from bide.verdicts.policy import Policy, SitePolicy
 from bide_flyte.backend import Backend, read_backend
 from bide_flyte.connector_service.defaults import read_defaults
@@ -75,6 +71,7 @@ def test_each_part_is_optional_and_has_a_role_of_its_own():
     }
     assert names("--no-argo-jobs", "--gate") - least == {
         "Role bide-gate",
+        "Role bide-gate-line",
         "ClusterRole bide-gate.bide",
         "Service bide-gate",
     }
@@ -90,11 +87,12 @@ def test_outside_the_served_namespaces_it_may_touch_only_two_objects_by_name():
     ]
 
 
-def test_an_observer_may_write_only_events():
-    granted = grants(printed("-n", "a", "--observe"))
+@pytest.mark.parametrize(("where", "place"), [("-na", "a"), ("-A", None)])
+def test_an_observer_may_write_only_events(where, place):
+    granted = grants(printed(where, "--observe"))
 
     assert {each for each in granted if each[2] not in ("get", "list", "watch")} == {
-        ("a", "events", "create")
+        (place, "events", "create")
     }
 
 
@@ -187,27 +185,6 @@ def test_a_wrong_flag_is_named_and_nothing_is_printed(flags, words):
 
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr and "Traceback" not in done.stderr
-
-
-def permissions_table():
-    parser = argparse.ArgumentParser()
-    serve.configure(parser)
-    args = parser.parse_args(["-n", "a", "--gate", "--gate-service=bide-gate", "--connector"])
-    places = {None: "", "": ", in the cluster", "bide": ", in bide's namespace"}
-    rows = ["| Role | Resource | Verbs | To |", "|---|---|---|---|"]
-    for part in parts_of(args, installed_plugins(), "bide"):
-        for rule in part.permissions:
-            what = f"`{rule.plural}`" + (f" named `{rule.name}`" if rule.name else "")
-            verbs = ", ".join(rule.verbs) + " †" * rule.acts
-            cells = [f"`bide-{part.name}`", what + places[rule.namespace], verbs, rule.why]
-            rows.append(f"| {' | '.join(cells)} |")
-    return "\n".join(rows)
-
-
-def test_the_manual_has_the_table_of_permissions():
-    table = permissions_table()
-
-    assert table in (ROOT / "docs/operating.md").read_text(), f"it should read:\n{table}"
 
 
 def test_the_image_has_the_pods_user_and_is_sent_every_file_that_it_copies():

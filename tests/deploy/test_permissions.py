@@ -13,7 +13,7 @@ from bide.deploy.access import require
 from bide.deploy.permissions import parts_of
 from bide.kube import Client, ClusterError
 from bide.plugins import installed_plugins
-from tests.deploy.helpers import bide, objects
+from tests.deploy.helpers import bide, kubectl, objects
 from tests.faults.proxy import Proxy
 from tests.runtime.stage import MISSING
 from tests.serving import Serve
@@ -47,9 +47,14 @@ async def complaint(client, part, served, expected):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("name", ["watcher", "gate", "connector", "argo-jobs"])
-async def test_a_role_alone_suffices_and_any_verb_taken_from_it_is_named(api, stage, install, name):
-    installed, served = install("--gate", "--connector"), (stage.name,)
+@pytest.mark.parametrize(
+    ("name", "where"),
+    [("watcher", ()), ("gate", ()), ("connector", ()), ("argo-jobs", ()), ("server", ("-A",))],
+)
+async def test_a_role_alone_suffices_and_any_verb_taken_from_it_is_named(
+    api, stage, install, name, where
+):
+    installed, served = install(*where, "--gate", "--connector"), None if where else (stage.name,)
     parts = parts_of(serve_flags(installed), installed_plugins(), installed.home)
     [part] = [each for each in parts if each.name == name]
     roles = objects(installed.text, "Role", "ClusterRole")
@@ -75,7 +80,7 @@ async def test_a_role_alone_suffices_and_any_verb_taken_from_it_is_named(api, st
             set_rules(api, role, role["rules"])
 
     print(f"{taken} verbs")
-    assert taken >= 6
+    assert taken >= 5
 
 
 def test_the_server_names_all_that_is_missing_at_once_and_does_nothing(api, stage, install):
@@ -96,6 +101,43 @@ def test_the_server_names_all_that_is_missing_at_once_and_does_nothing(api, stag
     assert line["level"] == "error" and "patch pods/status in" in line["message"]
     assert len(text.stderr.splitlines()) == 1
     assert not api.list("leases", stage.name)
+
+
+async def test_namespaces_that_are_gone_cost_a_warning_and_one_question_each(
+    stage, install, monkeypatch, caplog
+):
+    installed, gone = install("--gate", "--connector"), [f"gone-{n}" for n in range(200)]
+    parts = parts_of(serve_flags(installed), installed_plugins(), installed.home)
+    async with Client.connect(installed.kubeconfig) as client:
+        assert await complaint(client, parts[0], (stage.name,), "") == ""
+        create, calls = client.create, []
+        monkeypatch.setattr(client, "create", lambda *a: calls.append(a) or create(*a))
+
+        assert await require(client, parts, (*gone, stage.name)) == set()
+        assert len(calls) < len(gone) + 120
+        [warning] = caplog.messages
+        assert "patch pods/status in gone-0, " in warning and "gone-9 and 190 more (" in warning
+        assert stage.name not in warning
+        with pytest.raises(ClusterError, match=r"patch pods/status in gone-0, gone-1 \(watcher"):
+            await require(client, parts, ("gone-0", "gone-1"))
+
+
+async def test_the_roles_of_the_first_release_lack_only_the_gates_line(
+    bare_sandbox, stage, install, caplog
+):
+    installed = install("--gate")
+    parts = parts_of(serve_flags(installed), installed_plugins(), installed.home)
+    [role] = [
+        x for x in objects(installed.text, "Role") if x["metadata"]["name"] == "bide-gate-line"
+    ]
+    async with Client.connect(installed.kubeconfig) as client:
+        assert await require(client, parts, (stage.name,)) == set()
+        kubectl(bare_sandbox, "delete", text=json.dumps(role))
+        while not (lacking := await require(client, parts, (stage.name,))):
+            await asyncio.sleep(0.05)
+
+    assert lacking == {"gate-line"}
+    assert "So a Gate that takes over does not know" in caplog.text
 
 
 def test_an_observer_works_with_an_observers_roles(stage, install):

@@ -11,7 +11,7 @@ JOBS = Part(
             "events", ("list", "watch", "create"), "Find Jobs that are refused pods, and say so"
         ),
         Permission("jobs.batch", ("get",), "See whether such a Job has ever had a pod"),
-        Permission("jobs.batch", ("delete",), "End its wait", acts=True),
+        Permission("jobs.batch", ("delete",), "End the wait of such a Job", acts=True),
         Permission("pods", ("get",), "Read the policy of the step that made it"),
         Permission("pods", ("patch",), "Give that step the cause", acts=True),
     ),

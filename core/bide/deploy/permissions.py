@@ -28,7 +28,7 @@ _QUOTAS = (
 
 WATCHER = (
     Permission("pods", ("get", *_FOLLOW), "Judge pods"),
-    Permission("pods", ("patch", "delete"), "Store clocks; end and replace pods", acts=True),
+    Permission("pods", ("patch", "delete"), "Store clocks, and end or replace pods", acts=True),
     Permission("pods/status", ("patch",), "Give the engine the cause", acts=True),
     _EVENTS,
     Permission("configmaps", _FOLLOW, "Read each run's count of replacements"),
@@ -45,7 +45,7 @@ RUNNER = (
     *_leading("bide-runner", "Be the only server that runs an attempt"),
 )
 
-_GATE = (Permission("pods", _FOLLOW, "See quota freed"), *_QUOTAS)
+_GATE = (Permission("pods", _FOLLOW, "See when quota is freed"), *_QUOTAS)
 # Under `-A` the server's one leader keeps every namespace's line.
 _GATE_LEADERS = (
     Permission(_LEASES, _FOLLOW, "Find the replica that keeps the line", acts=True),
@@ -84,7 +84,9 @@ def _gate_behind(namespace: str, service: str) -> tuple[Permission, ...]:
 def _reading(kind: RunKind) -> Part:
     """The roles of an earlier installation lack this part, so it is not insisted on."""
     group = kind.api_version.partition("/")[0]
-    rule = Permission(f"{kind.plural}.{group}", ("get", *_FOLLOW), "Read what runs say of pods")
+    rule = Permission(
+        f"{kind.plural}.{group}", ("get", *_FOLLOW), "Learn which pods a run has given up"
+    )
     return Part(kind.part, (rule,), only_with=group, without=kind.without)
 
 
