@@ -4,11 +4,11 @@ import asyncio
 import sys
 from pathlib import Path
 
-from bide.sandbox.settings import Settings
+from bide.sandbox.settings import SandboxSettings
 from bide.sandbox.simulator import _main
 
 
-class OneNode(Settings, frozen=True):
+class OneNode(SandboxSettings, frozen=True):
     @property
     def node_names(self):
         return ["simulated"]

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from bide.certificate import Certificate
 from bide.kube import ApiError, Client, ClusterError
-from bide.kube.certificate import Certificate
 from bide.kube.clock import ClusterClock
 from tests.runtime.loopback import serving
 

@@ -8,7 +8,8 @@ from bide.plugins import load_plugins
 from bide.runner.record import ConfigMap, name_for
 from bide.verdicts.objects import Event
 from bide.why.report import Inquiry
-from bide.why.snapshot import Lease, Snapshot, TimedPod
+from bide.why.servers import Lease, Servers
+from bide.why.snapshot import Snapshot, Survey, TimedPod
 from bide.why.terms import Quota
 from tests import builders
 from tests.builders import IMAGE, T0, stamp
@@ -116,7 +117,7 @@ def answer(
         pods=msgspec.convert(pods, list[TimedPod]),
         events=msgspec.convert(events, list[Event]),
         records=msgspec.convert(records, list[ConfigMap]),
-        leases=msgspec.convert(leases, list[Lease] | None),
+        servers=Servers(leases=msgspec.convert(leases, list[Lease] | None)),
         quotas=[
             msgspec.convert(full | {"metadata": {"name": f"q{n}"}}, Quota) for n in range(quotas)
         ],
@@ -126,7 +127,7 @@ def answer(
             if reader.engine in runs
         },
     )
-    return Inquiry(plugins, readers, name=name).answer(snapshot)
+    return Inquiry(plugins, readers, name=name).answer(Survey([snapshot], snapshot.now))
 
 
 def timeline(task):

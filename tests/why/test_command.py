@@ -1,18 +1,11 @@
 """The command, against a real API server."""
 
 import asyncio
-import fcntl
 import json
 import os
-import pty
-import select
-import struct
 import subprocess
 import sys
-import termios
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -24,8 +17,8 @@ from tests.builders import IMAGE, running
 from tests.conftest import api_of
 from tests.lab.waiting import wait_for
 from tests.runtime.stage import MISSING, THROTTLED, Stage
-from tests.serving import BIDE, Serve
-from tests.why.asking import attempt, causes, environment, history, report, tasks, why
+from tests.serving import Serve
+from tests.why.asking import attempt, causes, environment, history, report, tasks, watching, why
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -187,32 +180,6 @@ async def test_the_runners_records_show_a_queue_and_a_saved_retry(sandbox):
     assert seen["second"]["enforced"]  # by the Runner, though no Watcher serves the namespace
     assert history(after["second"]) == ["quota-full"]
     assert after["second"]["seconds_waited"] >= 2
-
-
-@contextmanager
-def watching(cluster, *words, terminal):
-    """Gives the process, and a function that waits for a text and returns what came up to it."""
-    ours, theirs = pty.openpty() if terminal else os.pipe()
-    if terminal:
-        fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
-    env = environment(cluster.kubeconfig, TERM="xterm")
-    process = subprocess.Popen([*BIDE, "why", "-w", *words], stdout=theirs, stderr=theirs, env=env)
-
-    def until(text):
-        seen, deadline = b"", time.monotonic() + 200
-        while text.encode() not in seen:
-            assert time.monotonic() < deadline, seen.decode()
-            if select.select([ours], [], [], 1)[0]:
-                seen += os.read(ours, 65536)
-        return seen.decode()
-
-    try:
-        yield process, until
-    finally:
-        process.kill()
-        process.wait()
-        os.close(ours)
-        os.close(theirs)
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -4,8 +4,8 @@ import base64
 
 import msgspec
 
+from bide.certificate import Certificate as Certificate
 from bide.kube import ApiError, Client, core_path
-from bide.kube.certificate import Certificate as Certificate
 from bide.verdicts.objects import Fields, Metadata
 
 

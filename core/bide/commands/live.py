@@ -1,4 +1,4 @@
-"""Observing pods in a cluster, for commands that look once."""
+"""The pods of a cluster with their Events, as `bide explain -n` reads them."""
 
 import argparse
 import asyncio

@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 import os
-import re
 import shutil
 import sys
 import time
@@ -19,9 +18,7 @@ from bide.errors import BideError
 from bide.plugins import installed_plugins
 
 if TYPE_CHECKING:
-    from bide.why.report import Report
-
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+    from bide.why.report import WhyReport
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +30,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="",
         help="a workflow or an execution, also as KIND/NAME; default: the whole namespace",
     )
-    parser.add_argument("-n", "--namespace", metavar="NS", help="default: the context's")
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument("-n", "--namespace", metavar="NS", help="default: the context's")
+    scope.add_argument(
+        "-A",
+        "--all-namespaces",
+        action="store_true",
+        help="every namespace that is labelled bide/mode=observe or bide/mode=protect",
+    )
     parser.add_argument(
         "-o", "--output", choices=("text", "wide", "json", "yaml"), help="wide lists every task"
     )
@@ -61,7 +65,9 @@ def kubectl_main(argv: Sequence[str] | None = None) -> int:
 def run(args: argparse.Namespace) -> int:
     import asyncio
 
-    if args.namespace and not _NAMESPACE.fullmatch(args.namespace):
+    from bide.why.servers import NAMESPACE_NAME
+
+    if args.namespace and not NAMESPACE_NAME.fullmatch(args.namespace):
         raise BideError(f"{args.namespace!r} is not the name of a namespace")
     if args.html == "-" and (args.watch or args.output):
         raise BideError("--html - takes standard output, so name a file to use -o or --watch too")
@@ -73,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace) -> None:
     from bide.kube import Client
-    from bide.why.cluster import Namespace
+    from bide.why.cluster import ClusterReader
     from bide.why.report import Inquiry
     from bide.why.watch import watch
 
@@ -82,25 +88,32 @@ async def _run(args: argparse.Namespace) -> None:
     kind, _, name = args.name.rpartition("/")
     inquiry, screen = Inquiry(plugins, readers, site_policy_from(args), kind, name), _Screen(args)
     async with Client.connect(args.kubeconfig, args.context) as client:
-        namespace = Namespace(client, args.namespace or client.namespace, readers)
+        namespace = None if args.all_namespaces else args.namespace or client.namespace
+        cluster = ClusterReader(client, namespace, readers)
         if args.watch:
             logging.getLogger("bide.kube").setLevel(logging.ERROR)  # the screen reports an outage
-            await watch(namespace, inquiry, screen.show)
+            await watch(cluster, inquiry, screen.show)
         else:
-            screen.show(inquiry.answer(await namespace.read()), None)
+            screen.show(inquiry.answer(await cluster.read()), None)
 
 
-def _gist(report: "Report") -> object:
+def _gist(report: "WhyReport") -> object:
     """What must differ for a watch to print another report."""
-    tasks = ((task.name, task.tries, task.standing) for task in report.tasks)
-    return [(run.name, run.state) for run in report.runs], [
+    tasks = (((task.namespace, task.name), task.tries, task.standing) for task in report.tasks)
+    return [(run.namespace, run.name, run.state) for run in report.runs], [
         (name, tries, now.state, now.cause, now.enforced and round(now.deadline or 0))
         for name, tries, now in tasks
     ]
 
 
+def _scope(report: "WhyReport") -> str:
+    if report.namespace:
+        return f"namespace {report.namespace}"
+    return f"the namespaces that are labelled bide/mode ({len(report.namespaces):,} read)"
+
+
 class _Screen:
-    """On a terminal, a watch redraws. Anywhere else it prints each report that differs."""
+    """The command's output. A watch redraws a terminal, and elsewhere prints what differs."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._format, self._watch, self._html = args.output or "text", args.watch, args.html
@@ -109,7 +122,7 @@ class _Screen:
         self._shown: object = None
         self._lost = False
 
-    def show(self, report: "Report", lost_since: float | None) -> None:
+    def show(self, report: "WhyReport", lost_since: float | None) -> None:
         warning = ""
         if lost_since:
             moment = time.strftime("%H:%M:%S", time.localtime(lost_since))
@@ -127,7 +140,7 @@ class _Screen:
             self._print(report)
             self._shown = gist
 
-    def _print(self, report: "Report") -> None:
+    def _print(self, report: "WhyReport") -> None:
         from bide.why.document import document
 
         if self._format == "json":
@@ -142,12 +155,12 @@ class _Screen:
         elif report.runs:
             text = "\n".join(self._lines(report)) + ("\n" if self._watch else "")
         else:
-            found = f"no runs or pods found in namespace {report.namespace}."
+            found = f"no runs or pods found in {_scope(report)}."
             print("bide:", plain(" ".join([found, *report.notes])), file=sys.stderr, flush=True)
             return
         print(text, flush=True)
 
-    def _redraw(self, report: "Report", warning: str) -> None:
+    def _redraw(self, report: "WhyReport", warning: str) -> None:
         lines, (width, height) = self._lines(report), shutil.get_terminal_size()
         if warning:
             lines.insert(0, f"\x1b[7mbide: {warning}\x1b[0m")
@@ -159,14 +172,14 @@ class _Screen:
         text = "".join(f"\x1b[K{line}\n" for line in lines)
         print(f"\x1b[?7l\x1b[H{text}\x1b[J\x1b[?7h", end="", flush=True)
 
-    def _lines(self, report: "Report") -> list[str]:
+    def _lines(self, report: "WhyReport") -> list[str]:
         from bide.why.terminal import Terminal
 
         width = shutil.get_terminal_size().columns if self._tty else None
         colour = self._tty and not os.environ.get("NO_COLOR")
         return Terminal(plain, width, colour).lines(report, wide=self._format == "wide")
 
-    def _write_page(self, report: "Report") -> None:
+    def _write_page(self, report: "WhyReport") -> None:
         from bide.why.page import page
 
         if self._html == "-":

@@ -164,7 +164,7 @@ def _assemble(
     if not settings.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     if given and given.client_certificate_data:
-        from bide.kube.certificate import Certificate  # slow to import, and seldom needed
+        from bide.certificate import Certificate  # slow to import, and seldom needed
 
         pem, key = given.client_certificate_data.encode(), given.client_key_data.encode()
         Certificate(pem, key).load_into(tls)

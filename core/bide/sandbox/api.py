@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 
 class BlockingApi:
-    """Reads the credentials in a sandbox's folder once, so users may edit the kubeconfig."""
+    """A blocking client. It reads the credentials once, so users may edit the kubeconfig."""
 
     def __init__(self, folder: Path) -> None:
         config = json.loads((folder / "kubeconfig").read_bytes())

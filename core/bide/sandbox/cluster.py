@@ -1,4 +1,4 @@
-"""The handle on one sandbox. The work is done in `_supervisor`, a process of its own."""
+"""The handle on one sandbox. The work is done in `supervisor`, a process of its own."""
 
 import math
 import os
@@ -15,7 +15,7 @@ import msgspec
 from bide.sandbox.api import BlockingApi
 from bide.sandbox.programs import CONTROL_PLANE, SandboxError, install, require_extra
 from bide.sandbox.registry import Registry
-from bide.sandbox.settings import Reply, Settings
+from bide.sandbox.settings import Reply, SandboxSettings
 from bide.verdicts.quantity import QuantityError, parse_quantity
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Sandbox:
                 raise SandboxError(f"{name} must be a whole number, 0 or more, not {count!r}")
         if not 0 < speed < math.inf:
             raise SandboxError(f"speed must be a number above 0, not {speed!r}")
-        self._settings = Settings(
+        self._settings = SandboxSettings(
             nodes, _quantity("cpu", cpu), _quantity("memory", memory), pods, simulate, speed
         )
         self._supervisor: subprocess.Popen[bytes] | None = None

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from bide.sandbox.events import Recorder
 from bide.sandbox.images import Image
-from bide.sandbox.node import Node
-from bide.sandbox.objects import ContainerSpec, Pod
+from bide.sandbox.node import SimulatedNode
+from bide.sandbox.objects import BoundPod, ContainerSpec
 from bide.sandbox.script import Script, read_script
 from bide.verdicts.objects import timestamp
 
@@ -24,17 +24,20 @@ def _back_off(failures: int) -> int:
 
 
 class _StuckError(Exception):
-    """The container cannot start now. It waits for this reason, and is looked at after `pause`."""
+    """The reason why a container cannot start now. It is looked at again after `pause`."""
 
     def __init__(self, reason: str, message: str, pause: float) -> None:
         self.reason, self.message, self.pause = reason, message, pause
 
 
-class Container:
-    """`advance` does nothing before `due`, unless the image of a waiting container has changed."""
+class SimulatedContainer:
+    """One container of a simulated pod.
+
+    `advance` does nothing before `due`, unless the image of a waiting container has changed.
+    """
 
     def __init__(
-        self, spec: ContainerSpec, role: Role, pod: Pod, node: Node, events: Recorder
+        self, spec: ContainerSpec, role: Role, pod: BoundPod, node: SimulatedNode, events: Recorder
     ) -> None:
         self.spec = spec
         self.role = role
@@ -91,7 +94,7 @@ class Container:
             self.due = self._pull_not_before = self._pull_failures = 0
         self.spec = spec
 
-    async def advance(self, pod: Pod) -> None:
+    async def advance(self, pod: BoundPod) -> None:
         """Take the next step, if it is due."""
         if time.time() < self.due:
             return
@@ -181,7 +184,7 @@ class Container:
         self._node.images.add(image)
         return image
 
-    async def _configure(self, pod: Pod) -> Script:
+    async def _configure(self, pod: BoundPod) -> Script:
         resync = RESYNC / self._node.speed
         variables = [variable.value_from for variable in self.spec.env if variable.value_from]
         for source in (*self.spec.env_from, *variables):
@@ -210,7 +213,7 @@ class Container:
         self.phase, self._state = "running", {"startedAt": timestamp(time.time())}
         self.due = time.time() + self._script.run_time
 
-    def _exit(self, pod: Pod) -> None:
+    def _exit(self, pod: BoundPod) -> None:
         code = self._script.exit_code
         self.phase, self.due = "terminated", math.inf
         self._state = self._state | {

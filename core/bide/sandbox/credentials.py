@@ -5,7 +5,7 @@ import json
 import secrets
 from pathlib import Path
 
-from bide.kube.certificate import Certificate
+from bide.certificate import Certificate
 
 
 def write_credentials(folder: Path, port: int) -> None:

@@ -32,6 +32,8 @@ _ANSWERS = {
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """An image's name, in its parts."""
+
     host: str
     repository: str
     tag: str

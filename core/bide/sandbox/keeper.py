@@ -1,4 +1,4 @@
-"""Run a command so that nothing it starts outlives it, or us. Linux only.
+"""The keeper of a command: nothing that the command starts outlives it, or us. Linux only.
 
 `run` starts a keeper, `_keeper OWNER_PID COMMAND...`, and the keeper starts the command. Orphans
 pass to the keeper, so it can find and end them all, also after its owner has been killed.

@@ -12,8 +12,8 @@ from bide.sandbox.calls import Calls
 from bide.sandbox.container import RESYNC
 from bide.sandbox.events import EventWriter
 from bide.sandbox.images import Faults
-from bide.sandbox.node import Node
-from bide.sandbox.objects import Pod
+from bide.sandbox.node import SimulatedNode
+from bide.sandbox.objects import BoundPod
 from bide.sandbox.pod import SimulatedPod
 
 _GONE = (404, 409)  # the pod has been deleted, or another has its name
@@ -21,9 +21,9 @@ _FIRST_POD_ADDRESS = IPv4Address("127.2.0.1")  # for show: it leads nowhere but 
 
 
 class _Worker:
-    """Carries one pod from its binding to its deletion."""
+    """The task that carries one pod from its binding to its deletion."""
 
-    def __init__(self, pod: Pod, node: Node, address: str) -> None:
+    def __init__(self, pod: BoundPod, node: SimulatedNode, address: str) -> None:
         self._pod = pod
         self._node = node
         self._simulated = SimulatedPod(pod, node, address)
@@ -31,7 +31,7 @@ class _Worker:
         self._path = core_path("pods", pod.metadata.namespace, pod.metadata.name)
         self._reported: object = None
 
-    def update(self, pod: Pod) -> None:
+    def update(self, pod: BoundPod) -> None:
         self._pod = pod
         self._changed.set()
 
@@ -79,7 +79,7 @@ class _Worker:
 
 
 class Kubelets:
-    """Serves the pods on the named nodes, and leaves those on any other node alone."""
+    """The kubelets of the named nodes. The pods on any other node are left alone."""
 
     def __init__(
         self, client: Client, addresses: dict[str, str], speed: float, tasks: asyncio.TaskGroup
@@ -88,7 +88,7 @@ class Kubelets:
         self._events = EventWriter(client)
         calls, faults = Calls(client, width=16), Faults(client, self._events)
         self._nodes = {
-            name: Node(name, address, speed, calls, self._events, faults)
+            name: SimulatedNode(name, address, speed, calls, self._events, faults)
             for name, address in addresses.items()
         }
         self._workers: dict[str, tuple[_Worker, asyncio.Task[None]]] = {}
@@ -96,7 +96,7 @@ class Kubelets:
         self._informer = Informer(
             client,
             core_path("pods", None),
-            Pod,
+            BoundPod,
             on_change=self._on_change,
             query={"fieldSelector": "spec.nodeName!="},
         )
@@ -106,7 +106,7 @@ class Kubelets:
         self._tasks.create_task(self._informer.run())
         await self._informer.current.wait()
 
-    def _on_change(self, old: Pod | None, new: Pod | None) -> None:
+    def _on_change(self, old: BoundPod | None, new: BoundPod | None) -> None:
         if new is None:
             if old and (gone := self._workers.pop(old.metadata.uid, None)):
                 gone[1].cancel()

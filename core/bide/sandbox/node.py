@@ -8,11 +8,13 @@ from bide.kube import core_path
 from bide.sandbox.calls import Calls
 from bide.sandbox.events import EventWriter
 from bide.sandbox.images import Faults, Image
-from bide.sandbox.objects import Data, Source
+from bide.sandbox.objects import Data, DataSource
 
 
 @dataclass
-class Node:
+class SimulatedNode:
+    """A simulated node, with the images that it has pulled."""
+
     name: str
     address: str
     speed: float
@@ -21,7 +23,7 @@ class Node:
     faults: Faults
     images: set[Image] = field(default_factory=set)
 
-    async def lacks(self, namespace: str, source: Source) -> str | None:
+    async def lacks(self, namespace: str, source: DataSource) -> str | None:
         """The kubelet's complaint, if a Secret, a ConfigMap or a key that is required is absent."""
         if not (required := source.required):
             return None

@@ -3,7 +3,7 @@
 from bide.verdicts.objects import Fields, Metadata, Named
 
 
-class Reference(Fields, frozen=True):
+class DataReference(Fields, frozen=True):
     """A Secret or a ConfigMap, or one key in it."""
 
     name: str = ""
@@ -12,19 +12,19 @@ class Reference(Fields, frozen=True):
     optional: bool = False
 
 
-class Source(Fields, frozen=True):
+class DataSource(Fields, frozen=True):
     """An entry of `envFrom` or `volumes`, or a `valueFrom`."""
 
     name: str = ""
-    secret: Reference | None = None
-    secret_ref: Reference | None = None
-    secret_key_ref: Reference | None = None
-    config_map: Reference | None = None
-    config_map_ref: Reference | None = None
-    config_map_key_ref: Reference | None = None
+    secret: DataReference | None = None
+    secret_ref: DataReference | None = None
+    secret_key_ref: DataReference | None = None
+    config_map: DataReference | None = None
+    config_map_ref: DataReference | None = None
+    config_map_key_ref: DataReference | None = None
 
     @property
-    def required(self) -> tuple[str, Reference] | None:
+    def required(self) -> tuple[str, DataReference] | None:
         """The kind and the reference of what must exist."""
         for kind, reference in (
             ("Secret", self.secret or self.secret_ref or self.secret_key_ref),
@@ -36,46 +36,60 @@ class Source(Fields, frozen=True):
 
 
 class Variable(Fields, frozen=True):
-    value_from: Source | None = None
+    """An entry of `env`."""
+
+    value_from: DataSource | None = None
 
 
 class Mount(Named, frozen=True):
+    """An entry of `volumeMounts`."""
+
     mount_path: str = ""
     read_only: bool = False
 
 
 class ContainerSpec(Named, frozen=True):
+    """A container in a pod's spec."""
+
     image: str = ""
     image_pull_policy: str = ""
     restart_policy: str = ""
     env: tuple[Variable, ...] = ()
-    env_from: tuple[Source, ...] = ()
+    env_from: tuple[DataSource, ...] = ()
     volume_mounts: tuple[Mount, ...] = ()
     resources: dict[str, object] | None = None
 
 
 class Spec(Fields, frozen=True):
+    """A pod's spec."""
+
     node_name: str = ""
     restart_policy: str = ""
     active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int = 30
     init_containers: tuple[ContainerSpec, ...] = ()
     containers: tuple[ContainerSpec, ...] = ()
-    volumes: tuple[Source, ...] = ()
+    volumes: tuple[DataSource, ...] = ()
 
 
-class Phase(Fields, frozen=True):
+class _PodStatus(Fields, frozen=True):
+    """A pod's status, of which only the phase is read."""
+
     phase: str = ""
 
 
 class PodMetadata(Metadata, frozen=True):
+    """A pod's metadata, with the generation that its status echoes."""
+
     generation: int = 0
 
 
-class Pod(Fields, frozen=True):
+class BoundPod(Fields, frozen=True):
+    """A pod that is bound to a node, as the API server has it."""
+
     metadata: PodMetadata
     spec: Spec
-    status: Phase
+    status: _PodStatus
 
     @property
     def finished(self) -> bool:

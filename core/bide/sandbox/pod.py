@@ -4,10 +4,10 @@ import math
 import time
 from typing import Any
 
-from bide.sandbox.container import Container
+from bide.sandbox.container import SimulatedContainer
 from bide.sandbox.events import Recorder
-from bide.sandbox.node import Node
-from bide.sandbox.objects import Pod
+from bide.sandbox.node import SimulatedNode
+from bide.sandbox.objects import BoundPod
 from bide.verdicts.objects import timestamp
 
 _SETTING_UP = 0.4  # seconds to make the pod's network
@@ -15,20 +15,22 @@ _DEADLINE = "Pod was active on the node longer than the specified deadline"
 
 
 class SimulatedPod:
-    """`sync` acts on the pod as it is now, and may be called at any time."""
+    """A pod as its kubelet runs it. `sync` acts on the pod as it is now, at any time."""
 
-    def __init__(self, pod: Pod, node: Node, address: str) -> None:
+    def __init__(self, pod: BoundPod, node: SimulatedNode, address: str) -> None:
         self.events = Recorder(node.events, "Pod", pod.metadata, node.name, node.speed)
         self.ending: str | None = None  # the final phase, once every container has stopped
         self._node = node
         self._address = address
         self._inits = [
-            Container(
+            SimulatedContainer(
                 c, "sidecar" if c.restart_policy == "Always" else "init", pod, node, self.events
             )
             for c in pod.spec.init_containers
         ]
-        self._mains = [Container(c, "main", pod, node, self.events) for c in pod.spec.containers]
+        self._mains = [
+            SimulatedContainer(c, "main", pod, node, self.events) for c in pod.spec.containers
+        ]
         self._all = self._inits + self._mains
         self._started_at = time.time()
         self._set_up_at = self._started_at + _SETTING_UP / node.speed
@@ -38,7 +40,7 @@ class SimulatedPod:
         self._cut_short = False
         self._transitions: dict[str, tuple[bool, str]] = {}
 
-    async def sync(self, pod: Pod) -> float:
+    async def sync(self, pod: BoundPod) -> float:
         """Do what is due, and return when more will be."""
         specs = pod.spec.init_containers + pod.spec.containers
         for container, spec in zip(self._all, specs, strict=True):
@@ -53,7 +55,7 @@ class SimulatedPod:
                 return min(due, deadline)
         return await self._stop(pod)
 
-    async def _set_up(self, pod: Pod) -> bool:
+    async def _set_up(self, pod: BoundPod) -> bool:
         if not self._is_set_up and time.time() >= self._set_up_at:
             self._is_set_up = True
             for volume in pod.spec.volumes:
@@ -67,7 +69,7 @@ class SimulatedPod:
                 self._mount_failures += 1
         return self._is_set_up
 
-    async def _advance(self, pod: Pod) -> float:
+    async def _advance(self, pod: BoundPod) -> float:
         due = math.inf
         for container in self._all:
             await container.advance(pod)
@@ -76,7 +78,7 @@ class SimulatedPod:
                 break
         return due
 
-    async def _stop(self, pod: Pod) -> float:
+    async def _stop(self, pod: BoundPod) -> float:
         """Stop the containers, sidecars last."""
         grace = pod.metadata.deletion_grace_period_seconds
         if grace is None:
@@ -108,7 +110,7 @@ class SimulatedPod:
     def _uninitialized(self) -> list[str]:
         return [c.spec.name for c in self._inits if not _lets_pass(c)]
 
-    def status(self, pod: Pod) -> dict[str, Any]:
+    def status(self, pod: BoundPod) -> dict[str, Any]:
         """A strategic merge patch for `pods/status`, which leaves others' conditions in place."""
         phase = self.ending or ("Running" if all(c.has_run for c in self._mains) else "Pending")
         status: dict[str, Any] = {
@@ -163,6 +165,6 @@ class SimulatedPod:
         ]
 
 
-def _lets_pass(container: Container) -> bool:
+def _lets_pass(container: SimulatedContainer) -> bool:
     """Whether the containers after this init container may start."""
     return container.has_run if container.role == "sidecar" else container.succeeded

@@ -18,7 +18,7 @@ CONTROL_PLANE = ("etcd", f"kubernetes-client=={KUBERNETES}", f"kubernetes-server
 
 
 class SandboxError(BideError):
-    """The sandbox could not be installed, started or steered."""
+    """A failure to install, start or steer the sandbox."""
 
 
 def require_extra() -> None:

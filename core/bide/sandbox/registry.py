@@ -16,6 +16,7 @@ from bide.sandbox.api import BlockingApi
 from bide.sandbox.programs import SandboxError
 
 NAMESPACE, NAME = "kube-system", "bide-registry-v1"
+# Spelt out, as importing `bide.kube` for `api_path` would slow the start of every sandbox.
 COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 PATH = f"{COLLECTION}/{NAME}"
 FAULTS = ("down", "throttled", "unauthorized", "forbidden", "missing")
@@ -26,6 +27,8 @@ _RULE = re.compile(r"(\S+)(?:\s+until\s+(\S.*))?")
 
 @dataclass(frozen=True)
 class Rule:
+    """One line of the ConfigMap: a fault, for the images that match a pattern."""
+
     fault: str
     pattern: str
     until: datetime | None
@@ -59,7 +62,7 @@ def _read_rule(fault: str, line: str) -> Rule:
 
 
 class Registry:
-    """Makes pulls of the images that match a pattern fail, for `seconds` or for good.
+    """A sandbox's registry, which fails the pulls that match a pattern, for `seconds` or for good.
 
     A change holds for every pull that starts after the call returns.
     """

@@ -16,6 +16,8 @@ _SETTINGS = ("run-time", "exit-code", "reason", "stop-time")
 
 @dataclass(frozen=True, slots=True)
 class Script:
+    """How long a container runs, and how it ends."""
+
     run_time: float = 0
     exit_code: int = 0
     reason: str = ""

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Settings(Struct, frozen=True):
+class SandboxSettings(Struct, frozen=True):
     """The arguments of `Sandbox`, checked."""
 
     nodes: int

@@ -16,7 +16,7 @@ from bide.sandbox import registry
 from bide.sandbox.calls import Calls
 from bide.sandbox.kubelets import Kubelets
 from bide.sandbox.programs import KUBERNETES
-from bide.sandbox.settings import Settings
+from bide.sandbox.settings import SandboxSettings
 from bide.verdicts.objects import timestamp
 
 _leases = partial(api_path, "coordination.k8s.io/v1", "leases", "kube-node-lease")
@@ -29,7 +29,7 @@ _CONDITIONS = (
 )
 
 
-def _node(name: str, address: str, settings: Settings) -> dict[str, object]:
+def _node(name: str, address: str, settings: SandboxSettings) -> dict[str, object]:
     room = {
         "cpu": settings.cpu,
         "memory": settings.memory,
@@ -74,7 +74,7 @@ async def _beat(calls: Calls, name: str) -> None:
         await calls.make(lambda c: c.patch(_leases(name), _lease(name)), tolerate=(404,))
 
 
-async def _main(folder: Path, settings: Settings) -> None:
+async def _main(folder: Path, settings: SandboxSettings) -> None:
     # The addresses are only for show. They lead nowhere but to this machine.
     first = IPv4Address("127.1.0.1")
     addresses = {name: str(first + index) for index, name in enumerate(settings.node_names)}
@@ -96,4 +96,4 @@ async def _main(folder: Path, settings: Settings) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_main(Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=Settings)))
+    asyncio.run(_main(Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=SandboxSettings)))

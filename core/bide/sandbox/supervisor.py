@@ -1,4 +1,4 @@
-"""The process that owns one sandbox: `_supervisor OWNER_PID BIN SETTINGS`.
+"""The process that owns one sandbox: `supervisor OWNER_PID BIN SETTINGS`.
 
 It makes the folder, runs every program, and removes them all when its owner sends SIGTERM or
 ends. Living in a session of its own, it does so even when the owner's whole group is killed.

@@ -1,136 +1,204 @@
-"""Reading a namespace, once or for as long as it is watched. Nothing is written."""
+"""The reader of snapshots: of one namespace, or of all that are labelled. Nothing is written."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any, TypeVar
 
-from bide.kube import ApiError, Client, ClusterError, Informer, core_path
-from bide.kube.backoff import pause_after
-from bide.kube.client import Query
-from bide.kube.informer import pages
+import msgspec
+
+from bide.kube import ApiError, Client, ClusterError, api_path
 from bide.runner.record import RECORD_LABEL, ConfigMap
-from bide.verdicts.objects import Event
-from bide.why.snapshot import Lease, Snapshot, TimedPod
-from bide.why.terms import Quota, RunReader
+from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
+from bide.verdicts.objects import UNREADABLE, Event, Metadata
+from bide.verdicts.policy import POLICY_ANNOTATION
+from bide.why.lists import Lists, Resource
+from bide.why.servers import LEADER_LEASE, Lease, Servers, mode_of
+from bide.why.snapshot import Snapshot, Survey, TimedPod
+from bide.why.terms import Quota, RunReader, Stored
 
-_TRIES = 3
+T = TypeVar("T")
+
+_NAMESPACES = Resource("v1", "namespaces", Stored, labels=f"{MODE_LABEL} in ({OBSERVE},{PROTECT})")
+_PODS = Resource("v1", "pods", TimedPod)
+_EVENTS = Resource(
+    "v1",
+    "events",
+    Event,
+    "earlier waits, and trouble with volumes, are left out",
+    fields="involvedObject.kind=Pod",
+)
+_RECORDS = Resource(
+    "v1", "configmaps", ConfigMap, "bide's own records are left out", labels=RECORD_LABEL
+)
+_QUOTAS = Resource("v1", "resourcequotas", Quota, "their use is left out")
+_LEASES = Resource(
+    "coordination.k8s.io/v1",
+    "leases",
+    Lease,
+    "it may not be known whether a bide server enforces the deadlines",
+    fields="metadata.namespace!=kube-node-lease",
+)
+# Up to this many namespaces that seem idle are each asked for what cannot be listed in all at once.
+_FEW = 20
+
+# What was read in one namespace. A resource that was not asked for is absent.
+_Found = dict[Resource, Sequence[Any] | ApiError]
 
 
-class _Source(NamedTuple):
-    path: str
-    kind: type[Any]
-    query: Query
-    # What the report lacks without it.
-    loss: str
+class ClusterReader:
+    """A reader of one namespace, or with None of all that have `bide/mode`.
 
+    Only pods must be readable. Of anything else that is not, the snapshot takes note.
+    """
 
-class Namespace:
-    """Only pods must be readable. Of anything else that is not, the snapshot takes note."""
-
-    def __init__(self, client: Client, namespace: str, readers: Iterable[RunReader]) -> None:
-        self._client, self._name = client, namespace
-        self._readers = tuple(readers)
-        self._notes: dict[str, str] = {}
-        self._informers: dict[str, Informer[Any]] = {}
-        self.changed = False
-        scope = f"namespaces/{quote(namespace, safe='')}"
-        self._sources = {
-            reader.engine: _Source(
-                f"/apis/{reader.api_version}/{scope}/{reader.names[0]}",
-                reader.stored,
-                {},
-                "steps that have no pod are left out",
-            )
-            for reader in self._readers
-        } | {
-            "pods": _Source(core_path("pods", namespace), TimedPod, {}, ""),
-            "events": _Source(
-                core_path("events", namespace),
-                Event,
-                {"fieldSelector": "involvedObject.kind=Pod"},
-                "earlier waits, and trouble with volumes, are left out",
-            ),
-            "records": _Source(
-                core_path("configmaps", namespace),
-                ConfigMap,
-                {"labelSelector": RECORD_LABEL},
-                "bide's own records are left out",
-            ),
-            "quotas": _Source(
-                core_path("resourcequotas", namespace), Quota, {}, "their use is left out"
-            ),
-            "leases": _Source(
-                f"/apis/coordination.k8s.io/v1/{scope}/leases",
-                Lease,
-                {},
-                "it is not known whether a bide server enforces the deadlines",
-            ),
+    def __init__(self, client: Client, namespace: str | None, readers: Iterable[RunReader]) -> None:
+        self._client, self._namespace = client, namespace
+        loss = "steps that have no pod are left out"
+        self._runs = {
+            x.engine: Resource(x.api_version, x.names[0], x.stored, loss) for x in readers
         }
-
-    async def read(self) -> Snapshot:
-        names = list(self._sources)
-        lists = await asyncio.gather(*map(self._list, names), return_exceptions=True)
-        found = {}
-        for name, items in zip(names, lists, strict=True):
-            if isinstance(items, BaseException):
-                raise items
-            if items is None:
-                del self._sources[name]
-            else:
-                found[name] = items
-        return self._snapshot(found)
-
-    def follow(self, tasks: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
-        """Start to watch what `read` could list."""
-        for name, (path, kind, query, _) in self._sources.items():
-            self._informers[name] = Informer(
-                self._client, path, kind, query=query, on_change=self._on_change
-            )
-        return [tasks.create_task(informer.run()) for informer in self._informers.values()]
-
-    @property
-    def is_current(self) -> bool:
-        return all(informer.current.is_set() for informer in self._informers.values())
+        self._work = (_PODS, _RECORDS, *self._runs.values())
+        self._resources = (*self._work, _EVENTS, _QUOTAS, _LEASES)
+        self._shown: set[str] = set()
+        self._forbidden: set[str] = set()
+        self.lists = Lists(client, namespace, self._on_change)
+        # Whether anything that a report shows has changed since the last `read`.
+        self.changed = False
 
     def now(self) -> float:
         """The cluster's time."""
         return self._client.clock.now()
 
-    def latest(self) -> Snapshot:
+    async def read(self) -> Survey:
         self.changed = False
-        return self._snapshot({k: list(v.objects.values()) for k, v in self._informers.items()})
-
-    def _on_change(self, old: object, new: object) -> None:
-        self.changed = self.changed or not isinstance(new, Lease)
-
-    async def _list(self, name: str) -> list[Any] | None:
-        path, kind, query, loss = self._sources[name]
-        resource, failures = path.rpartition("/")[2], 0
-        while True:
-            try:
-                return [x async for page, _ in pages(self._client, path, kind, query) for x in page]
-            except ApiError as error:
-                failures += 1
-                if (error.code in (410, 429) or error.code >= 500) and failures < _TRIES:
-                    await asyncio.sleep(pause_after(error, failures))
-                    continue
-                if not loss or error.code not in (403, 404):
-                    raise ClusterError(f"cannot list {resource}: {error}") from error
-                if error.code == 403:  # 404 says only that this engine is not installed
-                    self._notes[name] = f"You may not list {resource}, so {loss}."
-                return None
-
-    def _snapshot(self, found: Mapping[str, Sequence[Any]]) -> Snapshot:
-        return Snapshot(
-            namespace=self._name,
-            now=self.now(),
-            pods=found["pods"],
-            events=found.get("events", ()),
-            has_events="events" in found,
-            records=found.get("records", ()),
-            quotas=found.get("quotas", ()),
-            leases=found.get("leases"),
-            runs={reader.engine: found.get(reader.engine, ()) for reader in self._readers},
-            notes=sorted(self._notes.values()),
+        if self._namespace is None:
+            return await self._read_all()
+        name = self._namespace
+        found, stored = await asyncio.gather(
+            self._list(self._resources, name),
+            self._get(api_path("v1", "namespaces", None, name), Stored),
         )
+        if failure := _failure(found):
+            raise ClusterError(failure)
+        self._shown = {name}
+        snapshot = await self._snapshot(name, stored.metadata if stored else None, found, {})
+        return Survey([snapshot], snapshot.now, self.lists.notes, is_cluster_wide=False)
+
+    async def _read_all(self) -> Survey:
+        listed = await self.lists.get(_NAMESPACES, None)
+        if isinstance(listed, ApiError):
+            raise ClusterError(f"cannot list namespaces: {listed}") from listed
+        labelled = {each.metadata.name: each.metadata for each in listed}
+        self._shown = set(labelled)
+        found: dict[str, _Found] = {name: {} for name in sorted(labelled)}
+        refused = await self._list_everywhere(found) if found else []
+        await self._list_in_each(refused, found)
+        snapshots, unread, leaders = [], dict[str, str](), dict[str, Lease | None]()
+        for name, own in found.items():
+            if failure := _failure(own):
+                pods = own[_PODS]
+                is_denied = isinstance(pods, ApiError) and pods.code == 403
+                unread[name] = "you may not list pods" if is_denied else failure
+            else:
+                snapshots.append(await self._snapshot(name, labelled[name], own, leaders))
+        return Survey(snapshots, self.now(), self.lists.notes, is_cluster_wide=True, unread=unread)
+
+    async def _list_everywhere(self, found: Mapping[str, _Found]) -> list[Resource]:
+        """Share out one list of each resource. Gives those that must be asked for by namespace."""
+        refused = []
+        for resource, items in (await self._list(self._resources, None)).items():
+            if isinstance(items, ApiError) and items.code == 403:
+                refused.append(resource)
+                continue
+            if isinstance(items, ApiError) and items.code != 404:
+                raise ClusterError(f"cannot list {resource.plural}: {items}") from items
+            by_namespace = defaultdict(list)
+            for item in () if isinstance(items, ApiError) else items:
+                by_namespace[item.metadata.namespace].append(item)
+            for name, own in found.items():
+                own[resource] = by_namespace.get(name, ())
+        return refused
+
+    async def _list_in_each(self, refused: Sequence[Resource], found: Mapping[str, _Found]) -> None:
+        """Ask each namespace for its pods, and for the rest only those that are worth it."""
+
+        async def fill(resources: Sequence[Resource], names: Sequence[str]) -> None:
+            lists = await asyncio.gather(*(self._list(resources, name) for name in names))
+            for name, more in zip(names, lists, strict=True):
+                found[name].update(more)
+
+        if _PODS in refused:
+            await fill([_PODS], list(found))
+        if rest := [resource for resource in refused if resource is not _PODS]:
+            readable = [name for name, own in found.items() if not _failure(own)]
+            busy = [name for name in readable if any(map(found[name].get, self._work))]
+            await fill(rest, readable if len(readable) - len(busy) <= _FEW else busy)
+
+    async def _list(self, resources: Sequence[Resource], namespace: str | None) -> _Found:
+        lists = await asyncio.gather(*(self.lists.get(each, namespace) for each in resources))
+        for resource, items in zip(resources, lists, strict=True):
+            if isinstance(items, ApiError) and items.code in (0, 401):  # no namespace's own fault
+                raise ClusterError(f"cannot list {resource.plural}: {items}") from items
+        return dict(zip(resources, lists, strict=True))
+
+    async def _get(self, path: str, kind: type[T]) -> T | None:
+        """An object that the report can do without. It is not watched, as that needs `list`."""
+        try:
+            if path not in self._forbidden:
+                return msgspec.json.decode(await self._client.get(path), type=kind)
+        except ApiError as error:
+            if error.code == 403:
+                self._forbidden.add(path)
+        except UNREADABLE:
+            pass
+        return None
+
+    async def _snapshot(
+        self, name: str, namespace: Metadata | None, found: _Found, leaders: dict[str, Lease | None]
+    ) -> Snapshot:
+        """`leaders` holds the `bide-leader` Leases that this reading has asked for so far."""
+        read = {each: items for each, items in found.items() if not isinstance(items, ApiError)}
+        notes = [
+            f"You may not list {resource.plural}, so {resource.loss}."
+            for resource, error in found.items()
+            if isinstance(error, ApiError) and error.code == 403  # 404: no such engine is installed
+        ]
+        if unasked := [each.plural for each in self._work if each not in found]:
+            notes.append(
+                f"No pod was found, and you may not list {' or '.join(unasked)} in all namespaces "
+                "at once, so any task that waits with no pod is left out. Use -n to see those."
+            )
+        servers = Servers(leases=read.get(_LEASES), mode=namespace and mode_of(namespace))
+        for home in set(servers.homes) - leaders.keys():
+            path = api_path(_LEASES.api_version, _LEASES.plural, home, LEADER_LEASE)
+            leaders[home] = await self._get(path, Lease)
+        seen = {home: lease for home in servers.homes if (lease := leaders[home])}
+        return Snapshot(
+            namespace=name,
+            now=self.now(),
+            pods=read[_PODS],
+            events=read.get(_EVENTS, ()),
+            has_events=_EVENTS in read,
+            records=read.get(_RECORDS, ()),
+            quotas=read.get(_QUOTAS, ()),
+            servers=msgspec.structs.replace(servers, leaders=seen),
+            policy=namespace.annotations.get(POLICY_ANNOTATION)
+            if namespace and servers.mode
+            else None,
+            runs={engine: read.get(resource, ()) for engine, resource in self._runs.items()},
+            notes=sorted(notes),
+        )
+
+    def _on_change(self, old: Any, new: Any) -> None:
+        namespace = (new or old).metadata.namespace  # a Namespace itself has none
+        if not isinstance(new, Lease) and (namespace in self._shown or not namespace):
+            self.changed = True
+
+
+def _failure(found: _Found) -> str:
+    """Why no report can be made of this namespace, or "" if one can."""
+    for resource, error in found.items():
+        if isinstance(error, ApiError) and (not resource.loss or error.code not in (403, 404)):
+            return f"cannot list {resource.plural}: {error}"
+    return ""

@@ -4,52 +4,53 @@ A deadline counts as enforced only on the word of the part that will act on it, 
 its clocks need not be ours, and only while that part leads.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from msgspec.structs import replace
 
 from bide.runner.record import Record
-from bide.verdicts.decision import History, decide
+from bide.verdicts.decision import History
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.duration import format_duration
+from bide.verdicts.judge import NO_POD, Judge
 from bide.verdicts.mark import VERDICT_ANNOTATION, is_ignored, read_mark
 from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.outlook import ENGINE_LAG
-from bide.verdicts.policy import Policy
 from bide.watcher.cases import Finding
 from bide.why.evidence import Evidence
-from bide.why.snapshot import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE
-from bide.why.standing import Standing, standing_for
+from bide.why.servers import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE, Servers
+from bide.why.standing import TaskStanding, standing_for
 from bide.why.terms import EngineLimit, State, Try, is_from_gate
 
 # How long after its deadline a server may still be about to act.
 _SERVER_LAG = 30.0
 _SAME_TIME = 2.0
 
-_NO_SERVER = "No bide server watches this namespace, so nothing enforces it."
-_NO_RUNNER = "No bide Runner serves this namespace now, so nothing enforces it."
-_UNKNOWN = "Only a bide server enforces it."
-_NO_POD = "The bide server does not control that task, so nothing enforces it."
+_UNCONTROLLED = "The bide server does not control that task, so nothing enforces it."
 _UNMARKED = "The bide server has set no deadline for this wait, and its policy may differ."
 _GATES_OWN = "The Gate bounds this wait, by its own policy and from when it first refused."
 _OVERDUE = "It has passed, and the bide server has not acted: see the server's log."
 
 
 class Deadlines:
-    """Gives each waiting task its deadline."""
+    """The deadlines of one namespace's waiting tasks."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._now = evidence, evidence.now
-        self.lacks_runner = evidence.is_held(RUNNER_LEASE) is False
+    def __init__(self, evidence: Evidence, servers: Servers) -> None:
+        self._evidence, self._now, self._judge = evidence, evidence.now, Judge(evidence.site)
+        self._watcher, self._runner, self._gate = (
+            servers.service(lease, self._now) for lease in (WATCHER_LEASE, RUNNER_LEASE, GATE_LEASE)
+        )
+        self.lacks_runner = self._runner.acts is False
 
-    def of_pod(self, found: Finding, since: float) -> Standing:
+    def of_pod(self, found: Finding, since: float) -> TaskStanding:
         """A wait of an engine's own pod. `since` counts only if nothing else keeps the time."""
         pod, diagnosis, mark = found.pod, found.diagnosis, read_mark(found.pod)
         since = found.task_since if found.task_since < self._now else since
         history = History(since, found.spent)
-        deadline = decide(diagnosis, found.policy, history, self._now).deadline
-        obstacle = self._absence(WATCHER_LEASE, _NO_SERVER)
+        deadline = self._judge.weigh(diagnosis, history, self._now, pod).verdict.deadline
+        obstacle = self._watcher.obstacle
         hands_off = self._evidence.hands_off(pod, found.task)
         if is_ignored(pod):
             hands_off = "it has bide/ignore"
@@ -59,36 +60,35 @@ class Deadlines:
             obstacle = obstacle or _UNMARKED
         if hands_off:
             obstacle = obstacle or f"The bide server leaves the pod alone, as {hands_off}."
-        then = _outcome(diagnosis, found.policy, found.spent)
+        then = self._outcome(diagnosis, history.spent, pod)
         return self._waiting(diagnosis, deadline, then, obstacle)
 
-    def of_record(self, record: Record, diagnosis: Diagnosis) -> Standing:
+    def of_record(self, record: Record, diagnosis: Diagnosis) -> TaskStanding:
         """A wait of one of the Runner's attempts."""
         request, deadline = record.request, record.state.verdict.deadline
-        policy = self._evidence.site.resolve_stored(request.policy).policy
-        then = _outcome(diagnosis, policy, record.state.spent)
+        then = self._outcome(diagnosis, record.state.spent, policy=request.policy)
         if request.timeout:
             times_out = request.submitted + request.timeout
             if deadline is None or times_out < deadline:
                 deadline, then = times_out, Action.FAIL
-        return self._waiting(diagnosis, deadline, then, self._absence(RUNNER_LEASE, _NO_RUNNER))
+        return self._waiting(diagnosis, deadline, then, self._runner.obstacle)
 
-    def without_runner(self, standing: Standing) -> Standing:
+    def without_runner(self, standing: TaskStanding) -> TaskStanding:
         """The standing of a pod of the Runner's, while no Runner leads."""
         if standing.deadline is None:
             return standing
-        return replace(standing, enforced=False, not_enforced_because=_NO_RUNNER)
+        return replace(standing, enforced=False, not_enforced_because=self._runner.obstacle)
 
-    def without_pod(self, attempt: Try, diagnosis: Diagnosis, policy: Policy) -> Standing:
-        """A wait for a pod that the engine cannot create yet."""
+    def without_pod(self, attempt: Try, diagnosis: Diagnosis, policy: str | None) -> TaskStanding:
+        """A wait for a pod that the engine cannot create yet, and that will have this `policy`."""
         history = History(diagnosis.since or attempt.began)
-        deadline = decide(diagnosis, policy, history, self._now).deadline
-        obstacle = attempt.bounded_by or self._absence(WATCHER_LEASE, _NO_SERVER) or _NO_POD
-        if is_from_gate(diagnosis.evidence) and not self._absence(GATE_LEASE, _NO_SERVER):
+        deadline = self._judge.weigh(diagnosis, history, self._now, policy=policy).verdict.deadline
+        obstacle = attempt.bounded_by or self._watcher.obstacle or _UNCONTROLLED
+        if is_from_gate(diagnosis.evidence) and self._gate.acts:
             obstacle = _GATES_OWN
         return self._waiting(diagnosis, deadline, diagnosis.cause.outcome, obstacle)
 
-    def within(self, standing: Standing, limits: Iterable[EngineLimit]) -> Standing:
+    def within(self, standing: TaskStanding, limits: Iterable[EngineLimit]) -> TaskStanding:
         """The standing, given that the engine ends the try at the first of these limits."""
         limits = sorted(
             (x for x in limits if standing.deadline is None or x.at < standing.deadline),
@@ -106,14 +106,20 @@ class Deadlines:
         )
         return replace(standing, limit=ahead, enforced=False, not_enforced_because=because)
 
-    def _absence(self, lease: str, unheld: str) -> str:
-        """Why the holder of this Lease cannot be counted on, or "" if it can."""
-        held = self._evidence.is_held(lease)
-        return _UNKNOWN if held is None else "" if held else unheld
+    def _outcome(
+        self,
+        diagnosis: Diagnosis,
+        spent: Mapping[str, int],
+        pod: Pod = NO_POD,
+        policy: str | None = None,
+    ) -> Action:
+        """What falls due at the deadline: a task that has used up its budget fails."""
+        judged = self._judge.weigh(diagnosis, History(0.0, spent), math.inf, pod, policy=policy)
+        return judged.verdict.action
 
     def _waiting(
         self, diagnosis: Diagnosis, deadline: float | None, then: Action, obstacle: str
-    ) -> Standing:
+    ) -> TaskStanding:
         standing = standing_for(State.WAITING, diagnosis)
         if deadline is None:
             return standing
@@ -153,8 +159,3 @@ def engines_own(
     if at is None or any(abs(limit.at - at) < _SAME_TIME for limit in known):
         return []
     return [EngineLimit(at, default.reason if default else "a limit of its own")]
-
-
-def _outcome(diagnosis: Diagnosis, policy: Policy, spent: Mapping[str, int]) -> Action:
-    """What falls due at the deadline: a task that has used up its budget fails."""
-    return decide(diagnosis, policy, History(0.0, spent), float("inf")).action

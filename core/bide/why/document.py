@@ -4,20 +4,23 @@ from functools import lru_cache
 from typing import Any
 
 from bide.verdicts import objects
-from bide.why.report import Group, Report
+from bide.why.report import CauseGroup, WhyReport
 from bide.why.runs import RunStory
-from bide.why.standing import Standing
+from bide.why.standing import TaskStanding
 from bide.why.tasks import TaskStory
 
 FORMAT_VERSION = 1
 
 
-def document(report: Report) -> dict[str, Any]:
+def document(report: WhyReport) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
         "time": timestamp(report.now),
         "namespace": report.namespace,
         "served": report.served,
+        "namespaces": [
+            {"name": x.name, "mode": x.mode, "served": x.served} for x in report.namespaces
+        ],
         "totals": {
             "tasks": len(report.tasks),
             **{state.value: number for state, number in report.counts.items()},
@@ -37,7 +40,7 @@ def timestamp(moment: float | None) -> str | None:
     return None if moment is None else objects.timestamp(moment)
 
 
-def _standing(standing: Standing) -> dict[str, Any]:
+def _standing(standing: TaskStanding) -> dict[str, Any]:
     return {
         "state": standing.state.value,
         "cause": standing.cause,
@@ -52,8 +55,9 @@ def _standing(standing: Standing) -> dict[str, Any]:
     }
 
 
-def _group(group: Group) -> dict[str, Any]:
+def _group(group: CauseGroup) -> dict[str, Any]:
     return {
+        "namespace": group.namespace,
         "count": len(group.tasks),
         **_standing(group.standing),
         "since": timestamp(group.since),
@@ -64,6 +68,7 @@ def _group(group: Group) -> dict[str, Any]:
 
 def _run(run: RunStory) -> dict[str, Any]:
     return {
+        "namespace": run.namespace,
         "name": run.name or None,
         "engine": run.engine or None,
         "state": run.state.value,

@@ -13,13 +13,13 @@ from typing import Any
 from bide.verdicts.causes import CAUSES
 from bide.why import words
 from bide.why.document import timestamp
-from bide.why.report import Report
+from bide.why.report import WhyReport
 from bide.why.terms import OWN_CAUSES
 
 _MEANINGS = {cause.name: cause.meaning for cause in (*CAUSES.values(), *OWN_CAUSES)}
 
 
-def page(report: Report) -> bytes:
+def page(report: WhyReport) -> bytes:
     frame, style, script = (
         files(__package__).joinpath(f"page.{kind}").read_text("utf-8")
         for kind in ("html", "css", "js")
@@ -33,7 +33,7 @@ def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def _data(report: Report) -> dict[str, Any]:
+def _data(report: WhyReport) -> dict[str, Any]:
     """Tasks repeat their texts, so each is stored once, and named by its place."""
     texts: dict[str, int] = {}
 

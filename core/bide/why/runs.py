@@ -1,4 +1,4 @@
-"""Sorting a namespace's pods and records into runs, and each run into tasks."""
+"""The runs that a namespace's pods and records belong to, and the tasks of each run."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,8 @@ from msgspec import Struct
 from bide.runner.record import Record, record_of
 from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import OwnerReference, Pod
-from bide.verdicts.policy import POLICY_ANNOTATION, Policy, read_stored
+from bide.verdicts.policy import POLICY_ANNOTATION
+from bide.why.deadlines import Deadlines
 from bide.why.evidence import Evidence
 from bide.why.snapshot import Snapshot
 from bide.why.tasks import TaskStory, Teller, created
@@ -20,6 +21,9 @@ _PAUSE, _PAUSE_AFTER_FAILURE = 45.0, 120.0
 
 
 class RunStory(Struct, frozen=True, kw_only=True):
+    """One run, with the story of each of its tasks."""
+
+    namespace: str
     # The engine is "" for pods of anything else, and the name too for pods that nothing owns.
     engine: str
     title: str
@@ -33,7 +37,10 @@ class RunStory(Struct, frozen=True, kw_only=True):
 
 @dataclass
 class Run:
-    """`stored` is None if the resource is gone, may not be read, or is no engine's."""
+    """The objects of one run.
+
+    `stored` is None if the resource is gone, may not be read, or is no engine's.
+    """
 
     owner: OwnerReference
     reader: RunReader | None = None
@@ -74,14 +81,15 @@ def find_runs(snapshot: Snapshot, evidence: Evidence, readers: Sequence[RunReade
     return list(by_uid.values())
 
 
-def tell(run: Run, evidence: Evidence) -> RunStory:
+def tell(run: Run, namespace: str, evidence: Evidence, deadlines: Deadlines) -> RunStory:
     name, account = run.owner.name, _account(run, evidence)
     steps = [*(account.steps if account else ())]
     steps += _unclaimed(run, steps, evidence, bool(account and account.state.finished))
     parts = [*(pod.metadata for pod in run.pods), *(record.metadata for record in run.records)]
     began = min(map(created, [run.stored.metadata] if run.stored else parts))
-    teller = Teller(evidence, run.owner, began, _policy(run), run.reader)
-    tasks = [teller.story(name, step) for step in steps]
+    policy = run.stored.metadata.annotations.get(POLICY_ANNOTATION) if run.stored else None
+    teller = Teller(evidence, run.owner, began, policy, deadlines, run.reader)
+    tasks = [teller.story(namespace, name, step) for step in steps]
     states = {task.standing.state for task in tasks}
     unfinished = State.RUNNING if states & {State.RUNNING, State.WAITING} else None
     state = account.state if account else unfinished or min(states, key=list(State).index)
@@ -90,8 +98,9 @@ def tell(run: Run, evidence: Evidence) -> RunStory:
         since = max(last, account.moved or last)
         pause = _PAUSE if states <= {State.SUCCEEDED} else _PAUSE_AFTER_FAILURE
         if evidence.now - since >= pause:
-            tasks.append(teller.story(name, _stall(name, account, since)))
+            tasks.append(teller.story(namespace, name, _stall(name, account, since)))
     return RunStory(
+        namespace=namespace,
         engine=run.reader.engine if run.reader else "",
         title=run.reader.title if run.reader else run.owner.kind,
         name=name,
@@ -144,11 +153,6 @@ def _unclaimed(run: Run, steps: Sequence[Step], evidence: Evidence, over: bool) 
         if record.metadata.name not in claimed:
             attempt = Try(state=State.WAITING, record=record.metadata.name)
             yield Step(name=record.request.key, tries=[attempt])
-
-
-def _policy(run: Run) -> Policy:
-    text = run.stored.metadata.annotations.get(POLICY_ANNOTATION) if run.stored else None
-    return read_stored(text).policy  # the server reports what it skips, on the pods
 
 
 def _is_kind(owner: OwnerReference, reader: RunReader) -> bool:

@@ -6,8 +6,8 @@ from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.why.terms import EngineLimit, State
 
 
-class Standing(Struct, frozen=True, gc=False):
-    """Where a task stands now."""
+class TaskStanding(Struct, frozen=True, gc=False):
+    """A task's state and cause, with its deadline if it waits."""
 
     state: State
     cause: str
@@ -29,7 +29,7 @@ class Standing(Struct, frozen=True, gc=False):
         return self.limit.at if self.limit else self.deadline
 
 
-def standing_for(state: State, diagnosis: Diagnosis) -> Standing:
+def standing_for(state: State, diagnosis: Diagnosis) -> TaskStanding:
     """A standing with no deadline."""
     hint = diagnosis.hint or ("" if diagnosis.cause.routine else diagnosis.cause.meaning)
-    return Standing(state, diagnosis.cause.name, diagnosis.evidence, hint, diagnosis.subject)
+    return TaskStanding(state, diagnosis.cause.name, diagnosis.evidence, hint, diagnosis.subject)

@@ -11,13 +11,12 @@ from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Metadata, OwnerReference, epoch
-from bide.verdicts.policy import Policy
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.watcher.cases import Finding
 from bide.why import endings, terms
 from bide.why.deadlines import Deadlines, active_deadline, engines_own
 from bide.why.evidence import Evidence
-from bide.why.standing import Standing, standing_for
+from bide.why.standing import TaskStanding, standing_for
 from bide.why.terms import RunReader, State, Step, Try, cause_named
 from bide.why.timeline import Span, joined
 from bide.why.traces import LEAST_GAP, Trace, Tracer, is_lasting
@@ -31,9 +30,12 @@ _OF_PHASE = {
 
 
 class TaskStory(Struct, frozen=True, gc=False):
+    """One task: where it stands now, and what it has been through."""
+
+    namespace: str
     run: str
     name: str
-    standing: Standing
+    standing: TaskStanding
     timeline: Sequence[Span]
     pod: str
     tries: int
@@ -52,24 +54,25 @@ class TaskStory(Struct, frozen=True, gc=False):
 
 
 class Teller:
-    """Tells the stories of one run's tasks."""
+    """The teller of the stories of one run's tasks. `policy` is the run's own `bide/policy`."""
 
     def __init__(
         self,
         evidence: Evidence,
         owner: OwnerReference,
         began: float,
-        policy: Policy,
+        policy: str | None,
+        deadlines: Deadlines,
         reader: RunReader | None = None,
     ) -> None:
         self._evidence, self._policy = evidence, policy
         self._tracer = Tracer(evidence, owner, began)
         self._limit_of_pod = reader.limit_of_pod if reader else None
-        self._deadlines = Deadlines(evidence)
+        self._deadlines = deadlines
 
-    def story(self, run: str, step: Step) -> TaskStory:
+    def story(self, namespace: str, run: str, step: Step) -> TaskStory:
         timeline: list[Span] = []
-        standing, pod = Standing(State.WAITING, terms.NO_POD.name), ""
+        standing, pod = TaskStanding(State.WAITING, terms.NO_POD.name), ""
         traces = [self._tracer.trace(attempt) for attempt in step.tries]
         for trace, following in zip_longest(traces, traces[1:]):
             before, standing = standing, self._standing(trace, step)
@@ -83,7 +86,9 @@ class Teller:
             timeline.insert(0, Span(terms.PARALLELISM.name, step.held_since, timeline[0].start))
         tries = sum(bool(each.pod or each.record) for each in step.tries)
         saved = self._saved(step, traces) if _has_pulled_through(standing, timeline) else 0
-        return TaskStory(run, step.name, standing, joined(timeline), pod, tries, saved, step.remark)
+        return TaskStory(
+            namespace, run, step.name, standing, joined(timeline), pod, tries, saved, step.remark
+        )
 
     def _saved(self, step: Step, traces: Sequence[Trace]) -> int:
         resubmits = sum(sum(each.record.state.spent.values()) for each in traces if each.record)
@@ -91,7 +96,7 @@ class Teller:
             step.saved + resubmits + self._evidence.replaced(self._tracer.ghost("", ()), step.keys)
         )
 
-    def _standing(self, trace: Trace, step: Step) -> Standing:
+    def _standing(self, trace: Trace, step: Step) -> TaskStanding:
         attempt, record, found = trace.attempt, trace.record, trace.found
         standing = self._of_pod(trace, found) if found else self._without_pod(trace, step)
         if record and (record.state.phase.finished or not attempt.state.finished):
@@ -111,7 +116,7 @@ class Teller:
             limits += engines_own(found, default, limits)
         return self._deadlines.within(standing, limits)
 
-    def _of_pod(self, trace: Trace, found: Finding) -> Standing:
+    def _of_pod(self, trace: Trace, found: Finding) -> TaskStanding:
         attempt, pod, diagnosis = trace.attempt, found.pod, found.diagnosis
         cause, mark = diagnosis.cause, read_mark(pod)
         ended_by_bide = mark and mark.ended_at
@@ -128,7 +133,7 @@ class Teller:
             return standing_for(State.RUNNING, diagnosis)
         return self._deadlines.of_pod(found, trace.since)
 
-    def _without_pod(self, trace: Trace, step: Step) -> Standing:
+    def _without_pod(self, trace: Trace, step: Step) -> TaskStanding:
         attempt = trace.attempt
         if attempt.state is State.FAILED:
             ghost = self._tracer.ghost(trace.names[-1] if trace.names else "", ())
@@ -141,10 +146,10 @@ class Teller:
             "the engine has not created the pod yet",
             "If this lasts, read the log of the engine's controller.",
         )
-        policy = self._evidence.site.resolve(self._policy if step.policy is None else step.policy)
+        policy = self._policy if step.policy is None else step.policy.to_json()
         return self._deadlines.without_pod(attempt, diagnosis, policy)
 
-    def _of_record(self, record: Record, attempt: Try, of_pod: Standing) -> Standing:
+    def _of_record(self, record: Record, attempt: Try, of_pod: TaskStanding) -> TaskStanding:
         """The Runner's word. With no Runner it grows stale, and the pod knows better."""
         stored = record.state
         state, verdict = _OF_PHASE.get(stored.phase, State.WAITING), stored.verdict
@@ -163,7 +168,7 @@ class Teller:
         return standing_for(state, diagnosis)
 
 
-def _has_pulled_through(standing: Standing, timeline: Sequence[Span]) -> bool:
+def _has_pulled_through(standing: TaskStanding, timeline: Sequence[Span]) -> bool:
     """Whether the task's new pods have done it good. One that is starting may meet the old wait."""
     if standing.state is State.WAITING:
         waited = any(is_lasting(span.cause) for span in timeline)
@@ -171,7 +176,7 @@ def _has_pulled_through(standing: Standing, timeline: Sequence[Span]) -> bool:
     return standing.state in (State.RUNNING, State.SUCCEEDED)
 
 
-def _between(last: Span, ending: Standing, following: Try) -> str:
+def _between(last: Span, ending: TaskStanding, following: Try) -> str:
     """What fills the time from one try's last trace to the next try's first."""
     if last.cause == ending.cause and is_lasting(last.cause):
         return last.cause
@@ -179,10 +184,10 @@ def _between(last: Span, ending: Standing, following: Try) -> str:
     return terms.RETRYING.name if recorded else terms.UNRECORDED.name
 
 
-def _plain(attempt: Try) -> Standing:
+def _plain(attempt: Try) -> TaskStanding:
     if attempt.state is State.STOPPED and attempt.diagnosis:
         return standing_for(State.STOPPED, attempt.diagnosis)
-    return Standing(attempt.state, attempt.state.value)
+    return TaskStanding(attempt.state, attempt.state.value)
 
 
 def created(metadata: Metadata) -> float:

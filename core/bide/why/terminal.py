@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
 from bide.why import words
-from bide.why.report import Report
+from bide.why.report import WhyReport
 from bide.why.terms import State
 
 _BOLD, _DIM = "1", "2"
@@ -16,12 +16,15 @@ _Cell = tuple[str, str]
 
 
 class Terminal:
-    """`width` is None for a pipe, where no line is folded. `clean` makes a text safe to print."""
+    """The layout of a report as lines of text.
+
+    `width` is None for a pipe, where no line is folded. `clean` makes a text safe to print.
+    """
 
     def __init__(self, clean: Callable[[str], str], width: int | None, colour: bool) -> None:
         self._clean, self._width, self._colour = clean, width, colour
 
-    def lines(self, report: Report, wide: bool = False) -> list[str]:
+    def lines(self, report: WhyReport, wide: bool = False) -> list[str]:
         title, state = words.heading(report)
         colour = _COLOURS.get(report.runs[-1].state, "") if report.single else ""
         lines = [f"{self._paint(self._clean(title), _BOLD)}  {self._paint(state, colour)}"]
@@ -38,7 +41,7 @@ class Terminal:
             lines += ["", *section] if section else []
         return lines
 
-    def _causes(self, report: Report) -> Iterator[str]:
+    def _causes(self, report: WhyReport) -> Iterator[str]:
         rows = [
             [
                 (f"{len(group.tasks):>5,}", _BOLD),
@@ -50,13 +53,17 @@ class Terminal:
             ]
             for group in report.groups
         ]
-        return self._table("TASKS STATE CAUSE FOR DEADLINE HINT", rows)
+        header = "TASKS STATE CAUSE FOR DEADLINE HINT"
+        if report.namespace is None:
+            header = f"NAMESPACE {header}"
+            rows = [[(g.namespace, ""), *row] for g, row in zip(report.groups, rows, strict=True)]
+        return self._table(header, rows)
 
-    def _evidence(self, report: Report) -> Iterator[str]:
+    def _evidence(self, report: WhyReport) -> Iterator[str]:
         rows = [[(g.standing.cause, ""), (words.example(g, report), "")] for g in report.groups]
         return self._table("CAUSE EVIDENCE", rows)
 
-    def _tasks(self, report: Report) -> Iterator[str]:
+    def _tasks(self, report: WhyReport) -> Iterator[str]:
         troubled = [task for group in report.groups for task in group.tasks]
         rest = [t for t in report.tasks if t.standing.state in (State.RUNNING, State.SUCCEEDED)]
         rows = [
@@ -74,7 +81,7 @@ class Terminal:
         ]
         return self._table("TASK STATE CAUSE TRIES WAITED DEADLINE POD EVIDENCE", rows, fold=False)
 
-    def _totals(self, report: Report) -> Iterator[str]:
+    def _totals(self, report: WhyReport) -> Iterator[str]:
         if report.tasks:
             longest = list(report.waited.items())[:3]
             parts = ", ".join(f"{cause} {words.about(seconds)}" for cause, seconds in longest)

@@ -40,6 +40,8 @@ OWN_CAUSES = (
 
 
 class State(StrEnum):
+    """How a run, a task or a try stands."""
+
     FAILED = "failed"
     WAITING = "waiting"
     STOPPED = "stopped"
@@ -125,6 +127,8 @@ class _Amounts(Fields, frozen=True):
 
 
 class Quota(Stored, frozen=True):
+    """A ResourceQuota, with its limits and their use."""
+
     status: _Amounts = field(default_factory=_Amounts)
 
 

@@ -24,6 +24,8 @@ _NOT_WAITING = (causes.RUNNING.name, UNRECORDED.name)
 
 
 class Span(Struct, frozen=True, gc=False):
+    """A stretch of a timeline that has one cause."""
+
     cause: str
     start: float
     end: float
@@ -53,7 +55,7 @@ def joined(parts: Iterable[Span]) -> list[Span]:
 
 
 class Historian:
-    """Finds the signs of one pod's life."""
+    """The finder of the signs of one pod's life."""
 
     def __init__(self, diagnose_text: DiagnoseText) -> None:
         self._reader = TroubleReader(diagnose_text)

@@ -14,7 +14,7 @@ from bide.watcher.cases import Finding
 from bide.why import terms
 from bide.why.evidence import Evidence
 from bide.why.snapshot import last_written
-from bide.why.standing import Standing
+from bide.why.standing import TaskStanding
 from bide.why.terms import State, Try, cause_named, cause_of_clock
 from bide.why.timeline import Sign, Span, spans
 
@@ -51,7 +51,7 @@ class Trace:
 
 
 class Tracer:
-    """Follows the tries of one run, which `began` then."""
+    """The finder of the traces of one run's tries. `began` is when the run did."""
 
     def __init__(self, evidence: Evidence, owner: OwnerReference, began: float) -> None:
         self._evidence, self._now = evidence, evidence.now
@@ -107,7 +107,7 @@ class Tracer:
             return Diagnosis(causes.QUOTA_FULL, evidence, "Ask for less, or have the quota raised.")
         return None
 
-    def spans(self, trace: Trace, standing: Standing, following: Trace | None) -> list[Span]:
+    def spans(self, trace: Trace, standing: TaskStanding, following: Trace | None) -> list[Span]:
         """One try's timeline. It ends when the `following` one begins, even if its pod lingers."""
         attempt, pod, lives, first = trace.attempt, trace.pod, trace.lives, trace.first
         waits = standing.state is State.WAITING
@@ -153,7 +153,7 @@ def _to_the_end(life: list[Sign]) -> list[Sign]:
     return life[:-1] if stuck else life
 
 
-def _lone_cause(trace: Trace, standing: Standing) -> str:
+def _lone_cause(trace: Trace, standing: TaskStanding) -> str:
     """What fills a try that has left no trace of a pod."""
     diagnosis = trace.attempt.diagnosis
     if standing.state is State.WAITING:

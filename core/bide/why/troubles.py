@@ -53,7 +53,7 @@ class Trouble(Struct, frozen=True, gc=False):
 
 
 class TroubleReader:
-    """Reads a pod's troubles from its Events."""
+    """A reader of a pod's troubles from its Events."""
 
     def __init__(self, diagnose_text: DiagnoseText) -> None:
         self._diagnose = lru_cache(4096)(diagnose_text)

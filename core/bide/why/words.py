@@ -1,7 +1,9 @@
 """Phrases that the terminal and the page share."""
 
-from bide.why.report import Group, Report
-from bide.why.standing import Standing
+from collections import defaultdict
+
+from bide.why.report import CauseGroup, WhyReport, placed
+from bide.why.standing import TaskStanding
 from bide.why.tasks import TaskStory
 from bide.why.terms import State
 
@@ -22,25 +24,26 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def heading(report: Report) -> tuple[str, str]:
+def heading(report: WhyReport) -> tuple[str, str]:
     """What the report is about, and how that stands."""
     if not report.single:
         runs = [run for run in report.runs if run.engine]
         live = sum(not run.state.finished for run in runs)
         state = f"{count(len(runs), 'run')}, {live:,} unfinished" if runs else "no runs"
-        return f"Namespace {report.namespace}", state
+        labelled = count(len(report.namespaces), "labelled namespace")
+        return f"Namespace {report.namespace}" if report.namespace else labelled, state
     run = report.runs[-1]
     lasted = about((run.ended or report.now) - run.began)
     state = f"{run.state} {'after' if run.state.finished else 'for'} {lasted}"
     return f"{run.title} {report.namespace}/{run.name}", state
 
 
-def tally(report: Report) -> str:
+def tally(report: WhyReport) -> str:
     parts = [f"{number:,} {state}" for state, number in report.counts.items() if number]
     return f"{count(len(report.tasks), 'task')}: {', '.join(parts)}".rstrip(": ")
 
 
-def deadline(standing: Standing, now: float) -> str:
+def deadline(standing: TaskStanding, now: float) -> str:
     """The engine's if that comes first, or else the policy's: in brackets if it is not enforced."""
     if standing.due is None:
         return "none" if standing.state is State.WAITING else "-"
@@ -51,12 +54,13 @@ def deadline(standing: Standing, now: float) -> str:
     return f"{standing.then} {when}" if standing.enforced else f"({standing.then} {when})"
 
 
-def task_name(task: TaskStory, report: Report) -> str:
+def task_name(task: TaskStory, report: WhyReport) -> str:
     bare = report.single or task.run in ("", task.name)
-    return task.name if bare else f"{task.run}/{task.name}"
+    name = task.name if bare else f"{task.run}/{task.name}"
+    return name if report.namespace else f"{task.namespace}/{name}"
 
 
-def example(group: Group, report: Report) -> str:
+def example(group: CauseGroup, report: WhyReport) -> str:
     """The evidence for a group's first task."""
     task, others = group.tasks[0], len(group.tasks) - 1
     who = task_name(task, report) + (f" and {others:,} more" if others else "")
@@ -69,14 +73,15 @@ def example(group: Group, report: Report) -> str:
     return text
 
 
-def footnotes(report: Report) -> list[str]:
+def footnotes(report: WhyReport) -> list[str]:
     """What stands behind each deadline of the table that is not a bide server's, and the notes."""
-    said = []
-    for standing in (group.standing for group in report.groups):
-        if limit := standing.limit:
-            said.append(
+    said: dict[str, list[str]] = defaultdict(list)
+    for group in report.groups:
+        if limit := group.standing.limit:
+            text = (
                 f"The engine gives up the present try by {limit.reason}, whatever the policy says."
             )
-        elif because := standing.not_enforced_because:
-            said.append(f"A deadline in brackets is the policy's. {because}")
-    return [*dict.fromkeys(said), *report.notes]
+            said[text].append(group.namespace)
+        elif because := group.standing.not_enforced_because:
+            said[f"A deadline in brackets is the policy's. {because}"].append(group.namespace)
+    return [*(said if report.namespace else placed(said)), *report.notes]
