@@ -3,21 +3,19 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from bide.kube import ApiError, Client, ClusterError, api_path
+from bide.kube import ApiError, Client, ClusterError
 from bide.runner.record import RECORD_LABEL, ConfigMap
 from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
-from bide.verdicts.objects import UNREADABLE, Event, Metadata
+from bide.verdicts.objects import Event, Metadata
 from bide.verdicts.policy import POLICY_ANNOTATION
 from bide.why.lists import Lists, Resource
 from bide.why.servers import LEADER_LEASE, Lease, Servers, mode_of
 from bide.why.snapshot import Snapshot, Survey, TimedPod
 from bide.why.terms import Quota, RunReader, Stored
-
-T = TypeVar("T")
 
 _NAMESPACES = Resource("v1", "namespaces", Stored, labels=f"{MODE_LABEL} in ({OBSERVE},{PROTECT})")
 _PODS = Resource("v1", "pods", TimedPod)
@@ -61,7 +59,6 @@ class ClusterReader:
         self._work = (_PODS, _RECORDS, *self._runs.values())
         self._resources = (*self._work, _EVENTS, _QUOTAS, _LEASES)
         self._shown: set[str] = set()
-        self._forbidden: set[str] = set()
         self.lists = Lists(client, namespace, self._on_change)
         # Whether anything that a report shows has changed since the last `read`.
         self.changed = False
@@ -75,13 +72,10 @@ class ClusterReader:
         if self._namespace is None:
             return await self._read_all()
         name = self._namespace
-        found, stored = await asyncio.gather(
-            self._list(self._resources, name),
-            self._get(api_path("v1", "namespaces", None, name), Stored),
-        )
+        found = await self._list(self._resources, name)
         if failure := _failure(found):
             raise ClusterError(failure)
-        self._shown = {name}
+        self._shown, stored = {name}, await self.lists.find(_NAMESPACES, None, name)
         snapshot = await self._snapshot(name, stored.metadata if stored else None, found, {})
         return Survey([snapshot], snapshot.now, self.lists.notes, is_cluster_wide=False)
 
@@ -142,18 +136,6 @@ class ClusterReader:
                 raise ClusterError(f"cannot list {resource.plural}: {items}") from items
         return dict(zip(resources, lists, strict=True))
 
-    async def _get(self, path: str, kind: type[T]) -> T | None:
-        """An object that the report can do without. It is not watched, as that needs `list`."""
-        try:
-            if path not in self._forbidden:
-                return msgspec.json.decode(await self._client.get(path), type=kind)
-        except ApiError as error:
-            if error.code == 403:
-                self._forbidden.add(path)
-        except UNREADABLE:
-            pass
-        return None
-
     async def _snapshot(
         self, name: str, namespace: Metadata | None, found: _Found, leaders: dict[str, Lease | None]
     ) -> Snapshot:
@@ -169,10 +151,9 @@ class ClusterReader:
                 f"No pod was found, and you may not list {' or '.join(unasked)} in all namespaces "
                 "at once, so any task that waits with no pod is left out. Use -n to see those."
             )
-        servers = Servers(leases=read.get(_LEASES), mode=namespace and mode_of(namespace))
+        servers = Servers(leases=read.get(_LEASES), mode=mode_of(namespace) if namespace else None)
         for home in set(servers.homes) - leaders.keys():
-            path = api_path(_LEASES.api_version, _LEASES.plural, home, LEADER_LEASE)
-            leaders[home] = await self._get(path, Lease)
+            leaders[home] = await self.lists.find(_LEASES, home, LEADER_LEASE)
         seen = {home: lease for home in servers.homes if (lease := leaders[home])}
         return Snapshot(
             namespace=name,

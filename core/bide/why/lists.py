@@ -1,12 +1,17 @@
 """The lists that `bide why` reads: once, or for `--watch` from copies that are kept up to date."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from bide.kube import ApiError, Client, ClusterError, Informer, api_path
 from bide.kube.backoff import persist
 from bide.kube.informer import pages
+from bide.verdicts.objects import UNREADABLE
+
+T = TypeVar("T")
 
 _PATIENCE = 3.0
 _CALLS_AT_ONCE = 16
@@ -42,6 +47,7 @@ class Lists:
         self._client, self._scope, self._on_change = client, scope, on_change
         self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._refusals: dict[_Key, ApiError] = {}
+        self._forbidden: set[str] = set()
         self._used: set[_Key] = set()
         self._watches: dict[_Key, tuple[Informer[Any], asyncio.Task[None]]] = {}
         self._unreadable: dict[str, None] = {}
@@ -56,12 +62,31 @@ class Lists:
             return list(informer.objects.values())
         try:
             async with self._slots:
-                return await persist(lambda: self._list(key), patience=_PATIENCE, can_clear=_passes)
+                return await _patiently(lambda: self._list(key))
         except ApiError as error:
             self._used.discard(key)
             if error.code in (403, 404):
                 self._refusals[key] = error
             return error
+
+    async def find(self, resource: Resource, namespace: str | None, name: str) -> Any:
+        """One object, or None if it is absent or may not be read. It is never watched."""
+        path = api_path(resource.api_version, resource.plural, namespace, name)
+        if path in self._forbidden:
+            return None
+        try:
+            body = await _patiently(lambda: self._client.get(path))
+            return msgspec.json.decode(body, type=resource.kind)
+        except ApiError as error:
+            if error.code not in (403, 404):
+                raise ClusterError(f"cannot read {resource.plural}/{name}: {error}") from error
+            if error.code == 403:
+                self._forbidden.add(path)
+        except UNREADABLE as error:
+            self._pass_over(
+                f"{resource.plural}/{name} is passed over, as it cannot be read: {error}"
+            )
+        return None
 
     def follow(self, tasks: asyncio.TaskGroup) -> None:
         """Watch the lists that were read since the last call, and no others."""
@@ -115,6 +140,8 @@ def _request(key: _Key) -> tuple[str, dict[str, str]]:
     return api_path(resource.api_version, resource.plural, namespace), query
 
 
-def _passes(error: ApiError) -> bool:
+async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
     """A person is waiting, so a cluster that gives no reply at all is reported at once."""
-    return error.code in (410, 429) or error.code >= 500
+    return await persist(
+        call, patience=_PATIENCE, can_clear=lambda e: e.code in (410, 429) or e.code >= 500
+    )

@@ -1,6 +1,18 @@
 """What a pod was doing, and when, from its status, its Events and its mark.
 
 Each piece of evidence gives a sign: from this moment, this cause. A sign holds until the next.
+
+- A run is from the start of one of the user's containers to its end. For a pod that is gone, it
+  lasts until the end of the try.
+- A trouble is from its first Event or the server's clock, or with neither from the pod's last
+  change, until the next trouble or the progress that shows it to be over.
+- A failing pull lasts until the start of the pull that worked. If the kubelet dropped those Events,
+  it lasts until the container's start, so a slow pull after it counts as failing. For a pod that
+  never started, it lasts until the next pod or the end of the try.
+- `scheduling` is from the pod's creation, and `starting` from its binding.
+- A present wait with no pod is from when the task fell due. So is a past wait for Argo's
+  `parallelism`, if enough others held slots meanwhile to fill the limit.
+- Any other gap of 2 s or more is `no-pod` before a pod, and `retrying` between two tries.
 """
 
 from collections.abc import Iterable, Sequence
