@@ -6,7 +6,7 @@ PyYAML is imported where it is used, since every command loads this module and f
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ DEEPEST = 100
 MOST_VALUES = 2_000_000
 # Without this, each short piece of YAML inside a string could expand to `MOST_VALUES` anew.
 _VALUES_PER_BYTE = 100
+_COLLECTIONS = (dict, list, tuple)
 
 LIMITS = (
     f"A file may hold {LARGEST // MIB} MiB and {MOST_VALUES:,} values, nested {DEEPEST} deep. "
@@ -35,9 +36,15 @@ class LimitError(InputError):
         self.line, self.problem = line, problem
 
 
-def read_input(source: str | os.PathLike[str], limit: int = LARGEST) -> bytes:
+def read_input(
+    source: str | os.PathLike[str],
+    limit: int = LARGEST,
+    *,
+    only_if: Callable[[bytes], bool] | None = None,
+) -> bytes:
     """The bytes of a file, or of standard input for the string `-`.
 
+    A folder holds all sorts, so a file whose first `limit` bytes fail `only_if` counts as empty.
     Raises `InputError`, whose message leaves it to the caller to name the file.
     """
     try:
@@ -50,9 +57,10 @@ def read_input(source: str | os.PathLike[str], limit: int = LARGEST) -> bytes:
             content = sys.stdin.buffer.read(limit + 1)
     except OSError as error:
         raise InputError(error.strerror or str(error)) from None
+    if only_if and not only_if(content):
+        return b""
     if len(content) > limit:
-        size = f"{limit // MIB} MiB" if limit >= MIB else f"{limit:,} bytes"
-        raise InputError(f"it is above the limit of {size}")
+        raise InputError(f"it is above the limit of {limit // MIB} MiB")
     return content
 
 
@@ -69,9 +77,10 @@ def load_yaml(text: str | bytes, loader: Any = None) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"the YAML is cut off or not valid{line}: {error.problem}") from None
-    # A value that does not fit its tag, as in `!!bool x`, raises one of Python's own errors.
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+    except yaml.YAMLError as error:
         raise InputError(f"the YAML is not valid: {error}") from None
+    except (ValueError, LookupError, AttributeError) as error:  # as for `!!bool x`
+        raise InputError(f"the YAML has a value that does not fit its type: {error}") from None
 
 
 def safe_loader() -> Any:
@@ -88,7 +97,7 @@ def yaml_events(text: str | bytes) -> Iterator[Any]:
     """
     import yaml
 
-    most_values = min(MOST_VALUES, _VALUES_PER_BYTE * len(text))
+    most_values = min(MOST_VALUES, _VALUES_PER_BYTE * (len(text) + 1))
     values = characters = deepest = 0  # `deepest` is within the innermost open collection
     anchors: dict[str, tuple[int, int, int]] = {}
     opened: list[tuple[str | None, int, int, int]] = []
@@ -128,13 +137,17 @@ def yaml_events(text: str | bytes) -> Iterator[Any]:
 
 def check_data(data: object, *, most_values: int = MOST_VALUES) -> None:
     """Hold dicts and lists to the same limits. One that occurs twice counts twice, as an alias."""
-    level: list[Any] = [data]
+    level: list[tuple[Any, int]] = [(data, 1)] if isinstance(data, _COLLECTIONS) else []
     values = 0
-    for _ in range(DEEPEST + 1):
-        level = [each for each in level if isinstance(each, dict | list | tuple)]
-        if not level:
-            return
-        if (values := values + sum(map(len, level))) > most_values:
+    for _ in range(DEEPEST):
+        below: dict[int, tuple[Any, int]] = {}  # each collection once, with how often it occurs
+        for holder, times in level:
+            values += times * len(holder)
+            for each in holder.values() if isinstance(holder, dict) else holder:
+                if isinstance(each, _COLLECTIONS):
+                    below[id(each)] = each, times + below.get(id(each), (each, 0))[1]
+        if values > most_values:
             raise InputError(f"this holds over {most_values:,} values")
-        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
+        if not (level := list(below.values())):
+            return
     raise InputError(TOO_DEEP)

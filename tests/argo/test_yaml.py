@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bide import Policy
-from bide_argo.hardening.splicer import Source, splice
+from bide_argo.hardening.splicer import YamlSource, splice
 from tests.argo.helpers import harden_text, hardened
 from tests.argo.loop_cases import CASES
 
@@ -44,7 +44,7 @@ LAYOUTS = {
 
 
 def data(text):
-    return Source(text).documents()
+    return YamlSource(text).documents()
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -184,7 +184,7 @@ def collections_in(value):
 def test_any_edit_is_written_faithfully(first, shared, flow, finished, draws):
     document = {"p": first, "q": shared, "r": [shared, {"s": shared}]}
     text = yaml.dump(document, Dumper=Dumper, default_flow_style=flow, allow_unicode=False)
-    source = Source(text if finished else text.removesuffix("\n"))
+    source = YamlSource(text if finished else text.removesuffix("\n"))
     documents = source.documents()
     for _ in range(draws.draw(st.integers(1, 3))):
         target = draws.draw(st.sampled_from(list(collections_in(documents[0]))))

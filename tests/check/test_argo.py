@@ -13,7 +13,7 @@ from bide.check.needs import needs_of
 from bide.check.plan import UNKNOWN, Need
 from bide.commands.main import main
 from bide_argo import harden
-from bide_argo.check.fields import patched
+from bide_argo.workflows.merge import patched
 from tests.argo.helpers import call, dag, pod, steps, workflow
 from tests.check.helpers import RETRIED, costs, found, line_at, notes, planned_pods, save, sized
 from tests.check.test_real_pods import argo_cases

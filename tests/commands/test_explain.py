@@ -131,7 +131,7 @@ UNREADABLE = {
     "prose": ("Dear all,\nthe connection refused to work.\n", "no error line that bide knows"),
     "a picture": (b"\x89PNG\r\n\x1a\n\x00\x00\xff", "no error line that bide knows"),
     "deep JSON": ("[" * 200_000, "no error line that bide knows"),
-    "deep YAML": ("kind: " + "[" * 200_000, "nesting depth"),
+    "deep YAML": ("kind: " + "[" * 200_000, "nested over 100 deep"),
     "too large": (b" " * (SIZE_LIMIT + 1), "above the limit of 64 MiB"),
 }
 

@@ -1,5 +1,21 @@
 """bide for Argo Workflows: `harden` a whole workflow, or build one from the parts.
 
+The files at the top are the thin layer that translates between Argo and bide's core:
+
+    plugin.py     answers the core's hooks, and hands each on to one of the others
+    pods.py       recognises Argo's pods, and says how to end or replace one
+    runs.py       reads from a Workflow whether Argo still wants its waiting pods
+    claimant.py   says in whose name a pod queues for quota
+
+Each larger job has a place of its own:
+
+    hardening/    `bide harden` and `harden()`, with the YAML splicer
+    check/        Argo's part in `bide check`
+    why/          Argo's part in `bide why`
+    workflows/    workflows as plain data, which those three share
+    jobs.py       the part of `bide serve` that minds the Jobs of resource templates
+    deploy.py     the access that this part needs, for `bide manifests`
+
 Every `bide` command imports this package, so each name loads only when it is first used.
 """
 

@@ -44,7 +44,9 @@ def bide_replace(
 
 @hookimpl
 def bide_check_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("Argo")
+    from bide_argo.workflows.manifest import WORKFLOW_LIMITS
+
+    group = parser.add_argument_group("Argo", WORKFLOW_LIMITS)
     group.add_argument("--argo-config", metavar="FILE", help="the workflow controller's ConfigMap")
     group.add_argument(
         "-p",

@@ -13,25 +13,33 @@ _NODE_ID = f"{_GROUP}/node-id"
 _BADLY = ("Failed", "Error")
 
 
-class _Node(Fields, frozen=True):
+class _NodeStatus(Fields, frozen=True):
+    """The part of a node that says whether its step has ended."""
+
     phase: str = ""
 
 
-class _Spec(Fields, frozen=True):
+class _WorkflowSpec(Fields, frozen=True):
+    """The part of a Workflow's spec that sets its deadline."""
+
     active_deadline_seconds: int | None = None
 
 
-class _Status(Fields, frozen=True):
+class _WorkflowStatus(Fields, frozen=True):
+    """The part of a Workflow's status that says what has ended."""
+
     phase: str = ""
     started_at: datetime | None = None
     # Absent once Argo has compressed or offloaded them.
-    nodes: dict[str, _Node] | None = None
-    stored_workflow_template_spec: _Spec | None = None
+    nodes: dict[str, _NodeStatus] | None = None
+    stored_workflow_template_spec: _WorkflowSpec | None = None
 
 
 class _Workflow(Fields, frozen=True):
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
+    """A Workflow, as far as the fate of its waiting pods depends on it."""
+
+    spec: _WorkflowSpec = _WorkflowSpec()
+    status: _WorkflowStatus = _WorkflowStatus()
 
     @property
     def deadline(self) -> float | None:

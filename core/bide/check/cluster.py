@@ -10,7 +10,7 @@ import msgspec
 
 from bide.capacity.charge import Charge, ChargedPod, amounts_of, charge_of
 from bide.capacity.usage import Usage
-from bide.check.namespace import Forbidden, Namespace
+from bide.check.namespace import CheckedNamespace, Forbidden
 from bide.check.needs import is_known, needs_of
 from bide.check.plan import UNKNOWN, Manifest, Need, Plan, PlannedPod, Step
 from bide.check.report import Fit, Workflow
@@ -39,12 +39,12 @@ async def try_plans(
     kubeconfig: str | None,
 ) -> None:
     """Add findings and notes to each plan, and the namespace and the fits to its report."""
-    namespaces: dict[str, Namespace] = {}
+    namespaces: dict[str, CheckedNamespace] = {}
     async with Client.connect(kubeconfig, context) as client:
         for plan, workflow in checked:
             name = namespace or plan.namespace or client.namespace
             if name not in namespaces:
-                namespaces[name] = Namespace(client, name)
+                namespaces[name] = CheckedNamespace(client, name)
                 await namespaces[name].open()
             trial = _Trial(plan, namespaces[name])
             for pod in plan.pods:
@@ -53,7 +53,9 @@ async def try_plans(
 
 
 class _Trial:
-    def __init__(self, plan: Plan, namespace: Namespace) -> None:
+    """The dry runs of one plan's pods in one namespace."""
+
+    def __init__(self, plan: Plan, namespace: CheckedNamespace) -> None:
         self._plan, self._namespace = plan, namespace
         # The charge of each pod that a map runs. None where it is not known.
         self._charges: dict[Step, list[Charge | None]] = {}

@@ -1,4 +1,4 @@
-"""Handing files, folders, standard input and Python objects to the adapters' readers."""
+"""The inputs of a check: files, folders, standard input and Python objects."""
 
 import json
 import os
@@ -11,17 +11,22 @@ from bide.check.modules import Importer, failure
 from bide.check.plan import Reader
 from bide.check.report import Place
 from bide.errors import BideError
+from bide.limits import read_input
+from bide.verdicts.documents import InputError
 
 _STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Inputs:
-    """`lenient` passes over a named file that holds no workflow, as is always done in a folder."""
+    """The reader that hands each input to the adapters, and collects the errors.
+
+    `lenient` passes over a named file that holds no workflow, as is always done in a folder.
+    """
 
     def __init__(self, readers: Sequence[Reader], importer: Importer, *, lenient: bool) -> None:
         self._readers, self._importer, self._lenient = readers, importer, lenient
-        self._seen: set[tuple[Path, str]] = set()
+        self._seen: set[tuple[str, str]] = set()
         self.errors: list[str] = []
 
     def read(self, source: object, caller: Place) -> None:
@@ -53,20 +58,23 @@ class Inputs:
             raise BideError(f"{_STDIN if file == '-' else source}: there is no workflow in it")
 
     def _read_file(self, file: str, name: str, *, chosen: bool) -> int:
+        python, label = file.lower().endswith(".py"), _STDIN if file == "-" else file
+
+        def suspected(content: bytes) -> bool:
+            text = content.decode(json.detect_encoding(content), errors="replace")
+            return any(each.suspects(text, python=python) for each in self._readers)
+
+        if (key := (os.path.realpath(file), name)) in self._seen:
+            return 1
         try:
-            if (key := (Path(file).resolve(), name)) in self._seen:
-                return 1
-            content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        except OSError as error:
-            raise BideError(f"{file}: {error.strerror}") from None
-        python = file.lower().endswith(".py")
-        text = content.decode(json.detect_encoding(content), errors="replace")
-        if not chosen and not any(each.suspects(text, python=python) for each in self._readers):
+            content = read_input(file, only_if=None if chosen else suspected)
+        except InputError as error:
+            raise BideError(f"{label}: {error}") from None
+        if not chosen and not content:
             return 0
         if python:
             found = self._read_module(Path(file), name)
         else:
-            label = _STDIN if file == "-" else file
             found = sum(reader.read_file(label, content) for reader in self._readers)
         if found:
             self._seen.add(key)

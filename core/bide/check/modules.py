@@ -1,4 +1,4 @@
-"""Importing the user's Python files, as their engines' own tools would."""
+"""The import of the user's Python files, done as their engines' own tools would do it."""
 
 import importlib
 import importlib.util
@@ -14,7 +14,10 @@ from bide.errors import BideError
 
 
 class Importer:
-    """Keeps one project at a time on `sys.path`, since two may have modules of the same name."""
+    """The importer of modules, which keeps one project at a time on `sys.path`.
+
+    Two projects may have modules of the same name.
+    """
 
     def __init__(self) -> None:
         self._root: Path | None = None

@@ -1,6 +1,5 @@
 """What a check asks of one namespace. It writes nothing, and asks nothing twice."""
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -9,8 +8,8 @@ import msgspec
 
 from bide.capacity.charge import ChargedPod, LimitRange, ResourceQuota
 from bide.check.plan import Manifest
-from bide.kube import ApiError, Client, ClusterError, core_path
-from bide.kube.backoff import pause_after
+from bide.kube import ApiError, Client, ClusterError, api_path
+from bide.kube.backoff import persist
 from bide.kube.informer import pages
 from bide.plugins import diagnose
 from bide.verdicts import causes
@@ -20,22 +19,24 @@ from bide.verdicts.objects import Fields, Status
 T = TypeVar("T")
 L = TypeVar("L", LimitRange, ResourceQuota)
 
-_TRIES = 5
+_PATIENCE = 3.0  # seconds
 _CLEARING = (causes.API_UNAVAILABLE, causes.API_THROTTLED, causes.QUOTA_UNSETTLED)
 
 
 class Forbidden(Exception):
-    """The user may not read this, so one part of the check is left out."""
+    """The error for an object that the user may not read. That part of the check is left out."""
 
 
 class _Keys(Fields, frozen=True):
-    """The values stay undecoded, and are dropped at once."""
+    """The keys of a Secret or a ConfigMap. The values stay undecoded, and are dropped at once."""
 
     data: dict[str, msgspec.Raw] | None = None
     binary_data: dict[str, msgspec.Raw] | None = None
 
 
-class Namespace:
+class CheckedNamespace:
+    """One namespace of the cluster, with every answer that the check has had from it."""
+
     def __init__(self, client: Client, name: str) -> None:
         self._client, self.name = client, name
         # None if the user may not list them.
@@ -46,7 +47,7 @@ class Namespace:
 
     async def open(self) -> None:
         try:
-            if await self._get(core_path("namespaces", None, self.name)) is None:
+            if await self._get("namespaces", None, self.name) is None:
                 raise ClusterError(f"the cluster has no namespace {self.name}")
         except Forbidden:
             pass  # few may read a namespace itself, and the dry run will tell
@@ -56,7 +57,7 @@ class Namespace:
     async def keys(self, kind: str, name: str) -> frozenset[str] | None:
         """The keys of an object's data, or None if there is no such object."""
         if (kind, name) not in self._keys:
-            body = await self._named(f"{kind.lower()}s", name)
+            body = await self._get(f"{kind.lower()}s", self.name, name)
             found = None if body is None else msgspec.json.decode(body, type=_Keys)
             self._keys[kind, name] = (
                 None
@@ -66,7 +67,7 @@ class Namespace:
         return self._keys[kind, name]
 
     async def pod_template(self, name: str) -> Manifest | None:
-        body = await self._named("podtemplates", name)
+        body = await self._get("podtemplates", self.name, name)
         return None if body is None else dict(json.loads(body)["template"])
 
     async def dry_run(self, pod: Manifest) -> ChargedPod | Status:
@@ -74,7 +75,7 @@ class Namespace:
         metadata = {**pod.get("metadata", {}), "generateName": "bide-check-"}
         body = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}
         if (key := json.dumps(_gist(body))) not in self._answers:
-            path = core_path("pods", self.name)
+            path = api_path("v1", "pods", self.name)
             try:
                 reply = await _patiently(lambda: self._client.create(path, body, {"dryRun": "All"}))
                 self._answers[key] = msgspec.json.decode(reply, type=ChargedPod)
@@ -85,13 +86,9 @@ class Namespace:
                 self._answers[key] = error.status
         return self._answers[key]
 
-    async def _named(self, resource: str, name: str) -> bytes | None:
-        if name in (".", "..") or {"/", "%"} & set(name):
-            return None  # no object can have such a name, and the path would mean another
-        return await self._get(core_path(resource, self.name, name))
-
-    async def _get(self, path: str) -> bytes | None:
+    async def _get(self, resource: str, namespace: str | None, name: str) -> bytes | None:
         try:
+            path = api_path("v1", resource, namespace, name)
             return await _patiently(lambda: self._client.get(path))
         except ApiError as error:
             if error.code == 403:
@@ -102,7 +99,7 @@ class Namespace:
 
     async def _list(self, resource: str, kind: type[L]) -> list[L] | None:
         async def read() -> list[L]:
-            listing = pages(self._client, core_path(resource, self.name), kind)
+            listing = pages(self._client, api_path("v1", resource, self.name), kind)
             return [item async for page, _ in listing for item in page]
 
         try:
@@ -114,14 +111,11 @@ class Namespace:
 
 
 async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
-    for failures in range(1, _TRIES):
-        try:
-            return await call()
-        except ApiError as error:
-            if diagnose(Observation(refusal=error.status)).cause not in _CLEARING:
-                raise
-            await asyncio.sleep(pause_after(error, failures))
-    return await call()
+    return await persist(call, patience=_PATIENCE, can_clear=_can_clear)
+
+
+def _can_clear(error: ApiError) -> bool:
+    return diagnose(Observation(refusal=error.status)).cause in _CLEARING
 
 
 def _gist(value: object, *, is_text: bool = False) -> object:

@@ -74,6 +74,8 @@ class PlannedPod:
 
 @dataclass
 class Plan:
+    """One workflow in no engine's terms: its pods, its limits, and what its adapter found."""
+
     name: str
     engine: str
     place: Place

@@ -29,6 +29,8 @@ CODES = (
 
 
 class Place(Struct, frozen=True, order=True):
+    """A line of a file."""
+
     file: str
     line: int = 1
 
@@ -124,6 +126,8 @@ class Protection(Struct, frozen=True):
 
 
 class Workflow(Struct):
+    """All that a check found out about one workflow."""
+
     name: str
     engine: str
     place: Place
@@ -138,6 +142,8 @@ class Workflow(Struct):
 
 
 class Report(Struct):
+    """The result of one check, for all of its workflows."""
+
     version: int = 1
     workflows: list[Workflow] = []
     # Inputs that could not be read, and a cluster that could not be asked.

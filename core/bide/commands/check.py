@@ -9,6 +9,7 @@ from bide.check.run import run_check
 from bide.commands.options import add_cluster_options
 from bide.commands.text import plain
 from bide.errors import BideError
+from bide.limits import LIMITS
 from bide.plugins import installed_plugins
 
 
@@ -16,8 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "A cluster is asked only with -n, --context, --kubeconfig or --cluster, and nothing in it "
         "is changed. Exits 0 with no findings, 1 with findings (or, with --strict, unprotected "
-        "steps), and 2 if an input cannot be read or the cluster cannot be asked."
-    )
+        "steps), and 2 if an input cannot be read or the cluster cannot be asked. "
+    ) + LIMITS
     parser.add_argument(
         "paths",
         nargs="+",

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from bide.commands.options import add_cluster_options, add_policy_options, seconds, site_policy_from
-from bide.commands.reader import MIB, SIZE_LIMIT, TEXT_LIMIT, read_source
+from bide.commands.reader import SIZE_LIMIT, read_source
 from bide.commands.text import plain
 from bide.errors import BideError
+from bide.limits import LIMITS, MIB
 from bide.plugins import diagnose
 from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import History, decide
@@ -27,8 +28,8 @@ from bide.verdicts.policy import POLICY_ANNOTATION, SitePolicy
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        f"A file may hold {SIZE_LIMIT // MIB} MiB of JSON, or {TEXT_LIMIT // MIB} MiB of YAML or "
-        "text. The exit code is 0 whatever the verdict, and 2 for input that cannot be read."
+        f"{LIMITS} JSON may hold {SIZE_LIMIT // MIB} MiB, and any number of values. "
+        "The exit code is 0 whatever the verdict, and 2 for input that cannot be read."
     )
     parser.add_argument(
         "sources",

@@ -1,11 +1,13 @@
-"""The entry point: picks a subcommand, and imports only that one."""
+"""The entry point of `bide`, which picks a subcommand and imports only that one."""
 
 import argparse
+import errno
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from bide.commands.text import plain
 from bide.errors import BideError
@@ -20,6 +22,7 @@ _COMMANDS = {
     "serve": ("bide.commands.serve", "watch namespaces, and act on the verdicts"),
     "why": ("bide.commands.why", "show what a run or a namespace waits on, and until when"),
 }
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,18 +30,34 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = _parser(words[0] if words else "").parse_args(words)
-        status: int = args.run(args)
-        sys.stdout.flush()
+        try:
+            args = _parser(words[0] if words else "").parse_args(words)
+            return int(args.run(args))
+        finally:  # also after --help, which exits
+            sys.stdout.flush()
     except BideError as error:
-        print(f"bide: {plain(str(error))}", file=sys.stderr)
-        return 2
+        return _fail(str(error))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return 141
-    return status
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        _drop_output()
+        return _fail(f"{error.filename or 'the output'} cannot be written: {error.strerror}")
+
+
+def _fail(message: str) -> int:
+    with suppress(OSError):  # standard error may be on the same full disk
+        print(f"bide: {plain(message)}", file=sys.stderr)
+    return 2
+
+
+def _drop_output() -> None:
+    """Keep Python from trying the unwritten output again when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:

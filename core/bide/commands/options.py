@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from bide.limits import read_input
+from bide.verdicts.documents import InputError
 from bide.verdicts.duration import DurationError, parse_duration
 from bide.verdicts.policy import Policy, PolicyError, SitePolicy
 
@@ -21,7 +23,9 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_policy_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--policy", metavar="FILE", type=Path, help="a policy in TOML")
+    parser.add_argument(
+        "--policy", metavar="FILE", type=Path, help="a policy in TOML, of 16,000 characters at most"
+    )
     parser.add_argument(
         "--set",
         metavar="NAME=VALUE",
@@ -36,12 +40,12 @@ def site_policy_from(args: argparse.Namespace) -> SitePolicy:
     site = SitePolicy()
     if args.policy:
         try:
-            site = SitePolicy.from_toml(args.policy.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise PolicyError(f"{args.policy}: {error.strerror}") from None
+            site = SitePolicy.from_toml(read_input(args.policy).decode("utf-8-sig"))
+        except RecursionError:  # a dotted key nests a table for each dot
+            raise PolicyError(f"{args.policy}: the policy is nested too deeply") from None
         except UnicodeDecodeError:
             raise PolicyError(f"{args.policy}: TOML must be saved as UTF-8") from None
-        except PolicyError as error:
+        except (InputError, PolicyError) as error:
             raise PolicyError(f"{args.policy}: {error}") from None
     options: dict[str, str | int] = {}
     for setting in args.set:

@@ -1,19 +1,15 @@
-"""Reading what people hand to `bide explain`: JSON, YAML, or lines from a log."""
+"""The reader of what people hand to `bide explain`: JSON, YAML, or lines from a log."""
 
 import json
 import re
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
+from bide.limits import LARGEST, MIB, TOO_DEEP, check_data, load_yaml, read_input
 from bide.verdicts.diagnosis import Observation
 from bide.verdicts.documents import InputError, Objects
 from bide.verdicts.lines import observe_line
 
-MIB = 2**20
-SIZE_LIMIT = 64 * MIB
-# YAML and free text take far longer to read than JSON.
-TEXT_LIMIT = 16 * MIB
+SIZE_LIMIT = 64 * MIB  # for JSON, which is far quicker to read than YAML and free text
 
 _JSON = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 _YAML = re.compile(r"""^(- )?["']?(apiVersion|kind|items|metadata)["']?:(\s|$)""", re.MULTILINE)
@@ -25,7 +21,8 @@ _SPACE = re.compile(r"\s*")
 
 def read_source(source: str) -> Objects | list[Observation]:
     """The objects in a file, or else the errors in its lines. `-` is standard input."""
-    text = _text(source)
+    content = read_input(source, SIZE_LIMIT)
+    text = content.decode(json.detect_encoding(content), errors="replace")
     if not text.strip():
         raise InputError("it is empty")
     text = _FENCE.sub("", text)
@@ -37,25 +34,11 @@ def read_source(source: str) -> Objects | list[Observation]:
         if not any(isinstance(d, list) or {"kind", "items"} & d.keys() for d in documents):
             return _log_lines(text)  # a structured log
         return _judgeable(documents)
-    if len(text) > TEXT_LIMIT:
-        raise InputError(f"it is above the limit of {TEXT_LIMIT // MIB} MiB for YAML and text")
+    if len(text) > LARGEST:
+        raise InputError(f"it is above the limit of {LARGEST // MIB} MiB for YAML and text")
     if _YAML.search(text):
         return _judgeable(_yaml_documents(text))
     return _log_lines(text)
-
-
-def _text(source: str) -> str:
-    try:
-        if source == "-":
-            data = sys.stdin.buffer.read(SIZE_LIMIT + 1)
-        else:
-            with Path(source).open("rb") as file:
-                data = file.read(SIZE_LIMIT + 1)
-    except OSError as error:
-        raise InputError(error.strerror or str(error)) from None
-    if len(data) > SIZE_LIMIT:
-        raise InputError(f"it is above the limit of {SIZE_LIMIT // MIB} MiB")
-    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def _json_documents(text: str) -> Iterator[dict[str, object] | list[object]]:
@@ -68,8 +51,11 @@ def _json_documents(text: str) -> Iterator[dict[str, object] | list[object]]:
             cut = text[end - 1] not in "}]" or error.pos >= end or "Unterminated" in error.msg
             fault = "is cut off" if cut else "is not valid"
             raise InputError(f"the JSON {fault} at line {error.lineno}: {error.msg}") from None
-        except (RecursionError, ValueError):
-            raise InputError("the JSON is nested too deeply, or has too long a number") from None
+        except RecursionError:
+            raise InputError(TOO_DEEP) from None
+        except ValueError:
+            raise InputError("the JSON has too long a number") from None
+        check_data(document, most_values=SIZE_LIMIT)  # JSON has no aliases
         if not isinstance(document, dict | list):
             raise InputError("this is not a Kubernetes object: it has no kind")
         is_change = isinstance(document, dict) and {"type", "object"} <= document.keys()
@@ -86,13 +72,7 @@ def _yaml_documents(text: str) -> list[object]:
         first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
         for first, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
-    try:
-        return [document for document in yaml.load_all(text, Loader) if document is not None]
-    except yaml.MarkedYAMLError as error:
-        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"the YAML is cut off or not valid{line}: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise InputError(f"the YAML is not valid: {error}") from None
+    return [document for document in load_yaml(text, Loader) if document is not None]
 
 
 def _judgeable(documents: list[object] | list[dict[str, object] | list[object]]) -> Objects:

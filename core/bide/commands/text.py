@@ -1,4 +1,4 @@
-"""Text on its way to a terminal."""
+"""The escaping that makes untrusted text safe to print on a terminal."""
 
 
 def plain(text: str) -> str:

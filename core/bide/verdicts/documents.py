@@ -1,4 +1,4 @@
-"""From Kubernetes objects, as plain dicts, to observations."""
+"""The conversion of Kubernetes objects, as plain dicts, to observations."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -41,13 +41,14 @@ class Objects:
             for item in document:
                 self._take(item, implied_kind, depth + 1)
             return
-        kind = str(document.get("kind") or implied_kind) if isinstance(document, dict) else ""
-        if not isinstance(document, dict) or not kind:
+        kind = document.get("kind") or implied_kind if isinstance(document, dict) else ""
+        if not isinstance(document, dict) or not kind or not isinstance(kind, str):
             if isinstance(document, dict) and "items" in document:  # kubectl writes `kind` last
                 raise InputError("the list has no kind, so it seems to be cut off")
             raise InputError("this is not a Kubernetes object: it has no kind")
         if kind.endswith("List"):
-            self._take(document.get("items") or [], kind.removesuffix("List"), depth)
+            items = document.get("items") or []
+            self._take(items if isinstance(items, list) else [items], kind[: -len("List")], depth)
         elif kind == "Pod":
             self.subjects.append(_pod(document))
         elif kind == "Status":

@@ -10,7 +10,8 @@ import msgspec
 
 from bide.adapter import POLICY_ANNOTATION
 from bide.adapter.check import Place
-from bide_argo.workflows.manifest import Data, Manifest, fresh, section, workflows_in
+from bide.adapter.commands import check_data
+from bide_argo.workflows.manifest import KINDS, Data, Manifest, fresh, section, workflows_in
 
 _TALKS_TO_THE_SERVER = ("create", "create_as_workflow", "update", "wait", "lint", "get")
 
@@ -29,10 +30,9 @@ def submitting_nothing(submitted: list[object]) -> Iterator[None]:
 
     stand_ins: dict[str, Callable[..., object]] = dict.fromkeys(_TALKS_TO_THE_SERVER, keep)
     stand_ins |= {f"async_{name}": keep_later for name in _TALKS_TO_THE_SERVER}
-    kinds = ("Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow")
     real = [
         (kind, name, vars(kind)[name])
-        for kind in (getattr(workflows, each) for each in kinds)
+        for kind in (getattr(workflows, each) for each in KINDS)
         for name in stand_ins.keys() & vars(kind).keys()
     ]
     try:
@@ -48,7 +48,9 @@ def manifests_of(objects: Sequence[object]) -> list[Data]:
     """A workflow that has a hardened copy among the objects is only that copy's draft."""
     found: list[Manifest] = []
     for each in {id(each): each for each in objects}.values():
-        if type(each) is dict:
+        if type(each) is dict and isinstance(each.get("kind"), str):
+            if each["kind"] in KINDS or each["kind"].endswith("List"):
+                check_data(each)
             found += (Manifest(fresh(data)) for data in workflows_in(each))
         elif any(
             kind.__module__ == "hera.workflows.workflow" and kind.__name__ == "Workflow"
@@ -70,6 +72,7 @@ def _built(workflow: Any) -> Data:
     built: list[Data] = []
 
     def keep(data: Data) -> Data:
+        check_data(data)
         built.append(fresh(msgspec.to_builtins(data)))
         return data
 
@@ -78,7 +81,10 @@ def _built(workflow: Any) -> Data:
 
 
 class SourceLines:
-    """Hera keeps no places, so a name is looked for in the source, from its workflow downwards."""
+    """The lines of a Python file at which a workflow's templates and steps are written.
+
+    Hera keeps no places, so a name is looked for in the source, from its workflow downwards.
+    """
 
     def __init__(self, place: Place, manifest: Manifest) -> None:
         self._file, self._manifest = place.file, manifest

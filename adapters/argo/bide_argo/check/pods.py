@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from bide.adapter.check import INVALID, UNKNOWN, Need, Plan, PlannedPod
-from bide_argo.check.fields import patched
-from bide_argo.check.walk import MOST_VARIANTS, Run, Walk, filled
-from bide_argo.hardening.splicer import Source
+from bide_argo.check.walk import MOST_VARIANTS, TemplateRun, Walk, filled
+from bide_argo.hardening.splicer import YamlSource
 from bide_argo.workflows.manifest import Data, HardenError, fresh, section
+from bide_argo.workflows.merge import patched
 
 _NO_CONFIG = "Argo's own containers were taken to have its defaults; --argo-config gives yours."
 _NO_CALLER = "A workflow that calls this template may set more."
@@ -37,10 +37,10 @@ _SOME_DEADLINE = 3600  # quotas ask only whether a pod has one
 
 
 class _Unbuildable(Exception):
-    """Argo would end the step with an error before it has a pod. Holds why, and the fix."""
+    """The error for a step that Argo would end before it has a pod. It holds why, and the fix."""
 
 
-def add_pods(plan: Plan, walk: Walk, runs: list[Run], controller: Data | None) -> None:
+def add_pods(plan: Plan, walk: Walk, runs: list[TemplateRun], controller: Data | None) -> None:
     shared = {key: value for key, value in walk.spec.items() if key != "templates"}
     for run in runs:
         if run.written.get("http") or run.written.get("plugin"):
@@ -70,7 +70,7 @@ def add_pods(plan: Plan, walk: Walk, runs: list[Run], controller: Data | None) -
 
 
 def _pod(
-    template: Data, spec: Data, run: Run, controller: Data, *, open_ended: bool
+    template: Data, spec: Data, run: TemplateRun, controller: Data, *, open_ended: bool
 ) -> Data | None:
     mains = _mains(template, controller)
     inits = [_container(each) for each in template.get("initContainers") or ()]
@@ -198,12 +198,12 @@ def _selectors(value: Any) -> Iterator[tuple[str, Data]]:
                 yield field, each
 
 
-def _add_created(plan: Plan, resource: Data, run: Run) -> None:
+def _add_created(plan: Plan, resource: Data, run: TemplateRun) -> None:
     """What a resource template creates is no longer missing, and its Job's pod is tried too."""
     if resource.get("action") not in ("create", "apply", UNKNOWN):
         return
     try:
-        documents = Source(str(resource.get("manifest", ""))).documents()
+        documents = YamlSource(str(resource.get("manifest", ""))).documents()
     except HardenError:
         documents = []
     for made in (fresh(each) for each in documents if isinstance(each, dict)):
@@ -223,7 +223,7 @@ def _add_created(plan: Plan, resource: Data, run: Run) -> None:
 
 def _mapping_in(text: str) -> Data | None:
     try:
-        found = next(iter(Source(text).documents()), None) or {}
+        found = next(iter(YamlSource(text).documents()), None) or {}
     except HardenError:
         return None
     return fresh(found) if isinstance(found, dict) else None

@@ -8,7 +8,7 @@ from bide_argo.check.walk import Site, Walk
 from bide_argo.hardening.policy import policy_of
 from bide_argo.hardening.protection import hardened_strategy, protection
 from bide_argo.hardening.strategy import original
-from bide_argo.workflows.catalog import Catalog, merged
+from bide_argo.workflows.catalog import Catalog
 from bide_argo.workflows.manifest import (
     HARDEN_ANNOTATION,
     POD_KINDS,
@@ -17,6 +17,7 @@ from bide_argo.workflows.manifest import (
     Manifest,
     section,
 )
+from bide_argo.workflows.merge import patched
 
 HARDEN = "Run `bide harden` on it, or pass it through `bide_argo.harden`"
 HARDEN_OR_OPT_OUT = f'{HARDEN}. If it must never run twice, give it a retryStrategy with limit "0".'
@@ -64,16 +65,16 @@ def _unresolved(site: Site) -> tuple[str, str]:
 
 def _state(holder: Manifest, template: Data, catalog: Catalog) -> tuple[State, str, str]:
     found = protection(holder, template, catalog)
-    if (state := State[found.state.name]) is not State.UNPROTECTED:
+    if (state := found.state) is not State.UNPROTECTED:
         return state, found.reason, ""
     if found.can_harden:
         return state, found.reason, HARDEN_OR_OPT_OUT
     name = f"template {template['name']}" if template.get("name") else "its inline template"
     opt_out = f'To opt out, annotate {name} with {HARDEN_ANNOTATION}: "false".'
     uses = catalog.uses(template)
-    was, policy = original(template.get("retryStrategy")), policy_of(holder, template)
+    was, policy = original(template.get("retryStrategy")), policy_of(holder.spec, template)
     try:
-        hardened_strategy(merged(template, _ALLOWED), catalog, uses, was, policy)
+        hardened_strategy(patched(template, _ALLOWED), catalog, uses, was, policy)
     except LeftAlone as obstacle:
         reason = f"hardening leaves it alone: {obstacle}"
         return state, reason, opt_out

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,27 +10,26 @@ from pathlib import Path
 
 from bide.adapter import BideError
 from bide.adapter.check import Place, Plan, Reader, Step
-from bide_argo.check.fields import CONTROLLER, WORKFLOW
+from bide.adapter.commands import InputError
 from bide_argo.check.pods import add_pods
 from bide_argo.check.protection import add_protection
 from bide_argo.check.risks import Risks
 from bide_argo.check.walk import Walk
-from bide_argo.hardening.files import File
+from bide_argo.hardening.files import File, read_file
 from bide_argo.hardening.rewrite import checked
-from bide_argo.hardening.splicer import Source
+from bide_argo.hardening.splicer import YamlSource
 from bide_argo.pods import ENGINE
 from bide_argo.workflows.catalog import Catalog
 from bide_argo.workflows.manifest import Data, HardenError, Manifest, Topic, section
-from bide_argo.workflows.shape import ShapeError, check_shape
+from bide_argo.workflows.shape import CONTROLLER, check_shape
 
 # From a template, or from a step or task if the flag is set, to its place.
 Locator = Callable[[Data, bool], Place]
 
-# JSON spells an emoji as two escapes, which the YAML parser refuses.
-_ESCAPES = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
-
 
 class ArgoReader(Reader):
+    """The reader that collects Argo's workflows from a check's inputs, and plans each."""
+
     def __init__(self, args: argparse.Namespace) -> None:
         self._namespace: str | None = args.namespace
         self._controller = read_controller(Path(args.argo_config)) if args.argo_config else None
@@ -46,12 +44,7 @@ class ArgoReader(Reader):
         return "argoproj.io" in text and "Workflow" in text
 
     def read_file(self, name: str, content: bytes) -> int:
-        file = File(name, _ESCAPES.sub(_unescaped, content))
-        try:
-            for manifest in file.manifests:
-                check_shape(manifest.data, WORKFLOW)
-        except ShapeError as error:
-            raise HardenError(f"{name}:{file.source.line(error.key) or 1}: {error}") from None
+        file = File(name, content, pods=True)
 
         def locate(data: Data, is_call: bool) -> Place:
             return Place(name, next(filter(None, map(file.source.line, data)), 1))
@@ -76,14 +69,13 @@ class ArgoReader(Reader):
             return 0
         from bide_argo.check.hera import SourceLines, manifests_of
 
-        found = manifests_of([*objects, *(self._submitted if whole else ())])
-        for data in found:
-            try:
-                check_shape(data, WORKFLOW)
-                manifest = checked(data, str(Path(place.file).absolute()))
-            except HardenError as error:
-                raise HardenError(f"{place}: {error}") from None
-            self._locators[manifest] = SourceLines(place, manifest).locate
+        origin = str(Path(place.file).absolute())
+        try:
+            found = manifests_of([*objects, *(self._submitted if whole else ())])
+            for manifest in [checked(data, origin, pods=True) for data in found]:
+                self._locators[manifest] = SourceLines(place, manifest).locate
+        except (HardenError, InputError) as error:
+            raise HardenError(f"{place}: {error}") from None
         return len(found)
 
     def plans(self) -> Iterator[Plan]:
@@ -110,10 +102,7 @@ class ArgoReader(Reader):
 
 def read_controller(path: Path) -> Data:
     """The settings in the controller's ConfigMap, which has one key for all or a key for each."""
-    try:
-        documents = File(str(path), path.read_bytes()).documents
-    except OSError as error:
-        raise BideError(f"{path}: {error.strerror}") from None
+    documents = read_file(path).documents
     objects = [each for each in documents if isinstance(each, dict)]
     maps = [each for each in objects if each.get("kind") == "ConfigMap"]
     maps = [each for each in maps if "controller" in json.dumps(each.get("metadata"))] or maps
@@ -124,18 +113,14 @@ def read_controller(path: Path) -> Data:
             config = config.get("config") or config
         elif not (config := next((each for each in objects if each.keys() & CONTROLLER), {})):
             raise HardenError("this is not the workflow controller's ConfigMap")
-        check_shape(config, CONTROLLER, "config")
+        check_shape(config, CONTROLLER, "config", pods=True)
     except HardenError as error:
         raise BideError(f"{path}: {error}") from None
     return dict(config)
 
 
-def _unescaped(found: re.Match[bytes]) -> bytes:
-    return str(json.loads(b'"%b"' % found[1])).encode() if found[1] else found[0]
-
-
 def _parsed(value: object) -> Data:
-    found = next(iter(Source(value).documents()), None) if isinstance(value, str) else value
+    found = next(iter(YamlSource(value).documents()), None) if isinstance(value, str) else value
     return found or {}  # type: ignore[return-value]
 
 

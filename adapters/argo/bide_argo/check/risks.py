@@ -5,15 +5,15 @@ hardening leaves alone, it has told the author about. That is a note, and so a h
 has no findings here.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bide.adapter import POLICY_ANNOTATION, Policy, read_stored
+from bide.adapter import Policy, read_stored
 from bide.adapter.check import EVICTION, INVALID, Budget, Place, Plan, Step, starving
 from bide.adapter.parallelism import Graph, account
 from bide_argo.check.protection import HARDEN, HARDEN_OR_OPT_OUT
-from bide_argo.check.walk import Run, StepOf, Walk
+from bide_argo.check.walk import StepOf, TemplateRun, Walk
+from bide_argo.hardening.policy import is_versioned, policy_of, stored_policy
 from bide_argo.hardening.rewrite import rewrite
 from bide_argo.hardening.strategy import opts_out, retry_policy
 from bide_argo.hardening.wrapper import ROLE
@@ -27,12 +27,10 @@ from bide_argo.workflows.manifest import (
     fresh,
     is_composite,
     record,
-    section,
 )
 
 _BY_HAND = "Move the loop into a template with a parallelism of its own, below the workflow's."
 _STILL_STARVES = "; this loop can still starve"
-_VERSIONED = re.compile(r'\s*\{.*"version"\s*:.*\}\s*$', re.DOTALL)
 _GAPS = {
     "OnFailure": "retryPolicy OnFailure does not cover a pod that is deleted",
     "OnError": "retryPolicy OnError does not cover a pod that its node evicts",
@@ -41,17 +39,19 @@ _GAPS = {
 
 
 class Risks:
+    """The finder of starving loops and unretried evictions, in the workflows of one check."""
+
     def __init__(self, catalog: Catalog, defaults: Data, step: StepOf) -> None:
         self._catalog, self._defaults, self._step = catalog, defaults, step
         self._twins = {m: Manifest(fresh(m.data), m.origin) for m in catalog.manifests}
         rewrite(list(self._twins.values()), Policy(), defaults)
         self._hardened = Catalog(list(self._twins.values()), defaults)
 
-    def add(self, plan: Plan, whole: Step, walk: Walk, runs: list[Run]) -> None:
-        policy = _policy(plan, whole, walk.spec)
+    def add(self, plan: Plan, whole: Step, walk: Walk, runs: list[TemplateRun]) -> None:
+        _report_policy(plan, whole, walk.spec)
         for run in runs:
             if run.runs_a_pod:
-                self._add_eviction(plan, run, walk.spec, policy)
+                self._add_eviction(plan, run, walk.spec)
         for run in runs:
             if "role" in record(run.written) and "retryStrategy" in run.written:
                 problem = "`argo retry` can hang on this wrapper, which an earlier release wrote"
@@ -68,7 +68,7 @@ class Risks:
             stuck = self._still_starving(walk.manifest)
             holders = {run.label: run.holder for run in runs}
             harden = self._harden_advice(walk)
-            known = policy is not None or walk.manifest.refuses
+            known = stored_policy(walk.spec) is not None or walk.manifest.refuses
             budgets = [
                 replace(
                     budget,
@@ -113,7 +113,7 @@ class Risks:
         why = f"Hardening leaves it alone: {reason}. " if reason else ""
         return replace(step, fix=why + _BY_HAND, accepted=known)
 
-    def _add_eviction(self, plan: Plan, run: Run, spec: Data, policy: Policy | None) -> None:
+    def _add_eviction(self, plan: Plan, run: TemplateRun, spec: Data) -> None:
         strategy = run.template.get("retryStrategy", spec.get("retryStrategy"))
         expression = str((strategy or {}).get("expression") or "").strip()
         is_resource = run.written.get("resource") is not None
@@ -133,7 +133,7 @@ class Risks:
         message = f"an eviction would kill this step: {gap}"
         if is_resource:
             plan.note(run.step, f"{message}; a second attempt could create its object twice")
-        elif run.holder.refuses or (policy is not None and not policy.resubmits):
+        elif run.holder.refuses or not policy_of(spec, run.written).resubmits:
             plan.note(run.step, f"{message}, as its workflow asks")
         elif reason := self._left_alone(run.holder, run.label, loop=False):
             plan.note(run.step, f"{message}; hardening leaves it alone: {reason}")
@@ -151,27 +151,28 @@ class Risks:
         return None
 
 
-def _policy(plan: Plan, whole: Step, spec: Data) -> Policy | None:
-    """The workflow's policy, as far as it can be read, if it has one.
+def _report_policy(plan: Plan, whole: Step, spec: Data) -> None:
+    """Report what cannot be read in the workflow's policy.
 
-    bide always writes a `version`, and a later release may write what this one skips. Without
-    one, a person wrote the policy, and any fault in it is theirs to mend.
+    A later release may write what this one skips, so that is only a note. A fault in a policy
+    that a person wrote is theirs to mend.
     """
-    if (text := section(spec, "podMetadata", "annotations").get(POLICY_ANNOTATION)) is None:
-        return None
-    policy, problem = read_stored(None if "{{" in str(text) else str(text))
-    if problem and _VERSIONED.match(str(text)):
+    text = stored_policy(spec)
+    if text is None or "{{" in text or not (problem := read_stored(text).problem):
+        return
+    if is_versioned(text):
         plan.note(whole, problem)
-    elif problem:
+    else:
         plan.find(INVALID, whole, problem, "Correct the annotation, or remove it.")
-    return policy
 
 
-def _budgets(catalog: Catalog, walk: Walk, runs: list[Run], step_of: StepOf) -> Iterator[Budget]:
+def _budgets(
+    catalog: Catalog, walk: Walk, runs: list[TemplateRun], step_of: StepOf
+) -> Iterator[Budget]:
     """The workflow's limit, once for each template that it starts, and each template's own."""
     composites = {id(run.written): run for run in reversed(runs) if is_composite(run.written)}
 
-    def steps(graph: str, run: Run) -> dict[tuple[str, str], Step]:
+    def steps(graph: str, run: TemplateRun) -> dict[tuple[str, str], Step]:
         return {
             (graph, call["name"]): replace(
                 step_of(run.holder, call, f"{run.label}.{call['name']}", True),
@@ -198,7 +199,7 @@ def _budgets(catalog: Catalog, walk: Walk, runs: list[Run], step_of: StepOf) -> 
             yield Budget(f"the parallelism of {run.label}", limit, graph, steps(graph.name, run))
 
 
-def _in_words(error: str, runs: list[Run]) -> str:
+def _in_words(error: str, runs: list[TemplateRun]) -> str:
     for run in runs:
         for name in (str(id(run.written)), run.label):
             error = error.replace(f"graph {name!r}", f"template {run.label}")

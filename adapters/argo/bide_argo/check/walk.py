@@ -8,23 +8,35 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bide.adapter.check import UNKNOWN, Step
-from bide_argo.check.fields import patched
 from bide_argo.workflows.catalog import Catalog
 from bide_argo.workflows.graph import count_items
-from bide_argo.workflows.manifest import POD_KINDS, Data, Manifest, calls, is_loop, named, section
+from bide_argo.workflows.manifest import (
+    POD_KINDS,
+    Data,
+    Manifest,
+    calls,
+    hooks,
+    is_loop,
+    named,
+    parse_json,
+    section,
+)
+from bide_argo.workflows.merge import patched
+from bide_argo.workflows.references import replace_tags
 
 # From a template or call, with its holder and its name, to its step. The flag is set for a call.
 StepOf = Callable[[Manifest, Data, str, bool], Step]
 
-_TAG = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
 # Bounds a recursion whose arguments keep changing, and a loop over a very long list.
 MOST_VARIANTS = 1000
 _LONGEST_VALUE = 256 * 1024
+# Tags can multiply a value as aliases do. No pod that Kubernetes stores is this large.
+_MOST_FILLED = 2 * 2**20
 _BODIES = (*POD_KINDS, "dag", "steps", "suspend", "http", "plugin")
 
 
 @dataclass(frozen=True)
-class Run:
+class TemplateRun:
     """One way in which a template comes to run."""
 
     holder: Manifest
@@ -58,6 +70,8 @@ class Site:
 
 @dataclass(frozen=True)
 class _Call:
+    """A call that the walk has yet to follow, with the values that are known where it stands."""
+
     caller: Manifest
     call: Data
     parent: Data
@@ -70,6 +84,8 @@ class _Call:
 
 
 class Walk:
+    """The walk through one workflow, from its entrypoint and hooks to each template it runs."""
+
     def __init__(self, catalog: Catalog, manifest: Manifest, defaults: Data, step: StepOf) -> None:
         self.manifest, self._catalog, self._step = manifest, catalog, step
         library = catalog.library(manifest, section(manifest.spec, "workflowTemplateRef"))
@@ -78,7 +94,7 @@ class Walk:
         self.cut_short: set[Step] = set()
         self.sites: dict[tuple[Step, Manifest, int], Site] = {}
 
-    def runs(self, parameters: Mapping[str, str], namespace: str | None) -> list[Run]:
+    def runs(self, parameters: Mapping[str, str], namespace: str | None) -> list[TemplateRun]:
         given = {**_arguments(self.spec, {}), **parameters}
         known = {f"workflow.parameters.{name}": value for name, value in given.items()}
         known["workflow.namespace"] = namespace or UNKNOWN
@@ -88,7 +104,7 @@ class Walk:
                 section(self.manifest.data, "metadata").get("name") or UNKNOWN
             )
         arguments = {"parameters": [{"name": name, "value": given[name]} for name in given]}
-        starts = list(hooks(self.spec))
+        starts = list(hooks(self.spec).values())
         if self.spec.get("entrypoint"):
             starts.insert(0, {"template": self.spec["entrypoint"]})
         first = [
@@ -107,7 +123,7 @@ class Walk:
             runs += self._follow(offered, known)
         return runs
 
-    def _follow(self, starts: list[_Call], known: Mapping[str, str]) -> Iterator[Run]:
+    def _follow(self, starts: list[_Call], known: Mapping[str, str]) -> Iterator[TemplateRun]:
         pending, seen, variants = deque(starts), set[object](), Counter[tuple[int, int]]()
         while pending:
             at = pending.popleft()
@@ -126,7 +142,7 @@ class Walk:
                 self.cut_short.add(step)
                 continue
             values = {**known, **inputs}
-            yield Run(
+            yield TemplateRun(
                 holder, written, template, at.parent, label, step, values, at.maps, at.from_outside
             )
             for call in calls(written):
@@ -136,7 +152,7 @@ class Walk:
                     maps = (*maps, loop)
                 sites = [(call, loop)] + [
                     (hook, replace(loop, name=f"{name}.{event}"))
-                    for event, hook in _named_hooks(call)
+                    for event, hook in hooks(call).items()
                 ]
                 for item in _items(call, values):
                     scope = {**values, **item}
@@ -160,23 +176,25 @@ class Walk:
         return patched({k: v for k, v in defaults if k not in _BODIES or k in template}, template)
 
 
-def hooks(holder: Data) -> Iterator[Data]:
-    return (hook for _, hook in _named_hooks(holder))
-
-
-def _named_hooks(holder: Data) -> Iterator[tuple[str, Data]]:
-    if holder.get("onExit"):
-        yield "onExit", {"template": holder["onExit"]}
-    yield from ((f"hooks.{name}", hook) for name, hook in section(holder, "hooks").items() if hook)
-
-
 def filled(value: Any, values: Mapping[str, str]) -> Any:
     """A copy without nulls, with each tag replaced by its value or by `UNKNOWN`."""
-    if isinstance(value, str):
-        return _TAG.sub(lambda tag: values.get(tag[1].strip(), UNKNOWN), value)
-    if isinstance(value, dict):
-        return {filled(k, values): filled(v, values) for k, v in value.items() if v is not None}
-    return [filled(each, values) for each in value] if isinstance(value, list) else value
+    room = _MOST_FILLED
+
+    def value_of(tag: re.Match[str]) -> str:
+        nonlocal room
+        if len(text := values.get(tag[1].strip(), UNKNOWN)) > room:
+            return UNKNOWN
+        room -= len(text)
+        return text
+
+    def fill(each: Any) -> Any:
+        if isinstance(each, str):
+            return replace_tags(each, value_of) if "{{" in each else each
+        if isinstance(each, dict):
+            return {fill(k): fill(v) for k, v in each.items() if v is not None}
+        return list(map(fill, each)) if isinstance(each, list) else each
+
+    return fill(value)
 
 
 def _target(at: _Call) -> Data:
@@ -212,8 +230,8 @@ def _items(call: Data, values: Mapping[str, str]) -> Iterator[dict[str, str]]:
     items = call.get("withItems")
     if is_loop(call) and not items:
         try:
-            items = json.loads(filled(str(call.get("withParam")), values))
-        except (ValueError, RecursionError):
+            items = parse_json(filled(str(call.get("withParam")), values))
+        except ValueError:
             items = None
     if not isinstance(items, list) or not items:
         yield {}

@@ -7,10 +7,17 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from bide.adapter.commands import add_policy_options, plain, policy_from
-from bide_argo.hardening.files import File, harden_files, replace_file
+from bide.adapter.commands import (
+    LIMITS,
+    InputError,
+    add_policy_options,
+    plain,
+    policy_from,
+    read_input,
+)
+from bide_argo.hardening.files import File, harden_files, read_file, replace_file
 from bide_argo.hardening.summary import in_all
-from bide_argo.workflows.manifest import HardenError, Topic
+from bide_argo.workflows.manifest import WORKFLOW_LIMITS, HardenError, Topic
 
 _STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -24,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "as 1, and resource templates wait for quota. The result goes to standard output and "
         "the notes to standard error. Exits 2 if an input cannot be read or written."
     )
+    parser.epilog = f"{LIMITS} {WORKFLOW_LIMITS}"
     parser.add_argument(
         "paths",
         nargs="+",
@@ -60,9 +68,7 @@ def run(args: argparse.Namespace) -> int:
     if args.in_place and "-" in args.paths:
         raise HardenError("--in-place needs files, and - is standard input")
     policy = policy_from(args)
-    defaults = None
-    if args.workflow_defaults:
-        defaults = File(str(args.workflow_defaults), _read(args.workflow_defaults))
+    defaults = read_file(args.workflow_defaults) if args.workflow_defaults else None
     errors: list[str] = []
     files = list(_load(args.paths, errors))
     tallies = harden_files(
@@ -110,21 +116,26 @@ def _load(names: list[str], errors: list[str]) -> Iterator[File]:
     for name in dict.fromkeys(names):
         is_folder = name != "-" and Path(name).is_dir()
         for path in _walk(Path(name)) if is_folder else [Path(name)]:
+            label = _STDIN if name == "-" else str(path)
             try:
-                if name == "-":
-                    yield File(_STDIN, sys.stdin.buffer.read())
+                only_if = _names_argo if is_folder else None
+                content = read_input("-" if name == "-" else path, only_if=only_if)
+                if (key := name if name == "-" else path.resolve()) in seen:
                     continue
-                content = _read(path)
-                if path.resolve() in seen:
-                    continue
-                seen.add(path.resolve())
-                # A folder holds all sorts, and only what names Argo has to be readable.
-                if not is_folder or any(group in content for group in _API_GROUP):
-                    file = File(str(path), content)
-                    if file.manifests or not is_folder:
-                        yield file
+                file = File(label, content)
+                if file.manifests or not is_folder:
+                    seen.add(key)
+                    yield file
+            except InputError as error:
+                errors.append(f"{label}: {error}")
             except HardenError as error:
+                seen.add(key)
                 errors.append(str(error))
+
+
+def _names_argo(content: bytes) -> bool:
+    """A folder holds all sorts, and only what names Argo has to be readable."""
+    return any(group in content for group in _API_GROUP)
 
 
 def _walk(folder: Path) -> list[Path]:
@@ -134,13 +145,6 @@ def _walk(folder: Path) -> list[Path]:
         if path.suffix.lower() in _SUFFIXES and path.is_file()
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise HardenError(f"{path}: {error.strerror}") from None
 
 
 def _print_notes(files: list[File]) -> None:
@@ -168,7 +172,9 @@ def _one_stream(texts: list[str]) -> str:
 
 def _write(text: str) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode())
+    rest = text.encode()
+    while rest:  # unbuffered, a write to a disk that fills up is cut short and raises nothing
+        rest = rest[sys.stdout.buffer.write(rest) :]
     sys.stdout.buffer.flush()
 
 

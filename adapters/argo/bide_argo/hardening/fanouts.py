@@ -1,4 +1,4 @@
-"""Keep each loop from starving what runs beside it, within the ceiling on pods.
+"""The rewrite that keeps each loop from starving its siblings, within the ceiling on pods.
 
 Argo has two limits. A template's `parallelism` counts its direct children, so a loop gets a limit
 of its own by moving into a wrapper. `spec.parallelism` counts pods at any depth. The slots of the
@@ -17,7 +17,7 @@ from bide_argo.hardening.ceiling import Ceiling, positive
 from bide_argo.hardening.shares import LoopKey, Shares, is_fan_out, most_pods, phases
 from bide_argo.hardening.wrapper import ROLE, Loop
 from bide_argo.workflows.catalog import Catalog
-from bide_argo.workflows.graph import children
+from bide_argo.workflows.graph import CallsTooDeep, children
 from bide_argo.workflows.manifest import (
     Data,
     LeftAlone,
@@ -40,6 +40,8 @@ def harden_fan_outs(catalog: Catalog, asked: Mapping[Manifest, int | None]) -> N
     for manifest, starts in _starts(catalog).items():
         try:
             plan.add(Ceiling(manifest, catalog, starts, asked[manifest]))
+        except CallsTooDeep:
+            raise
         except ValueError as error:  # a cycle, say, which Argo rejects too
             manifest.note("", Topic.LEFT_ALONE, f"its loops cannot be counted: {error}")
     plan.share_templates()
@@ -67,6 +69,8 @@ def _starts(catalog: Catalog) -> dict[Manifest, list[tuple[Manifest, Data]]]:
 
 
 class _Plan:
+    """The sharing of slots among the loops of all the workflows that are hardened together."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._ceilings: list[Ceiling] = []

@@ -1,4 +1,4 @@
-"""Files of YAML on their way through hardening."""
+"""Files of workflows: how they are decoded, hardened together and written back."""
 
 import codecs
 import os
@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bide.adapter import Policy
+from bide.adapter.commands import InputError, read_input
 from bide_argo.hardening.rewrite import checked, rewrite
-from bide_argo.hardening.splicer import Source, YamlError, splice
-from bide_argo.hardening.summary import Tally
+from bide_argo.hardening.splicer import YamlError, YamlSource, splice
+from bide_argo.hardening.summary import StepCounts
 from bide_argo.workflows.manifest import Data, HardenError, Manifest, section, workflows_in
 from bide_argo.workflows.shape import SPEC, ShapeError, check_shape
 
@@ -22,19 +23,22 @@ _MARKS = (
 
 
 class File:
-    """The workflows in one file. An unreadable one raises HardenError, with its name and line."""
+    """The workflows in one file. An unreadable one raises HardenError, with its name and line.
 
-    def __init__(self, name: str, content: bytes) -> None:
+    With `pods`, the fields from which Argo builds a pod must be readable too.
+    """
+
+    def __init__(self, name: str, content: bytes, *, pods: bool = False) -> None:
         self.name = name
         self._mark, self._encoding = next(
             (each for each in _MARKS if content.startswith(each[0])), (b"", "utf-8")
         )
         try:
-            self.source = Source(content[len(self._mark) :].decode(self._encoding))
+            self.source = YamlSource(content[len(self._mark) :].decode(self._encoding))
             self.documents = self.source.documents()
             origin = str(Path(name).absolute())
             self.manifests: list[Manifest] = [
-                checked(each, origin) for each in workflows_in(self.documents)
+                checked(each, origin, pods=pods) for each in workflows_in(self.documents)
             ]
         except UnicodeDecodeError as error:
             line = error.object[: error.start].count(b"\n") + 1
@@ -65,7 +69,7 @@ class File:
                     if isinstance(found, dict) and key in found:
                         found = found[key]
                         if isinstance(found, str):
-                            found = next(iter(Source(found).documents()), None)
+                            found = next(iter(YamlSource(found).documents()), None)
                 if isinstance(found, dict) and "kind" not in found and section(found, "spec"):
                     check_shape(found["spec"], SPEC, "spec")
                     return section(found, "spec")
@@ -77,6 +81,13 @@ class File:
         return HardenError(f"{self.name}:{line}: {problem}" if line else f"{self.name}: {problem}")
 
 
+def read_file(path: Path) -> File:
+    try:
+        return File(str(path), read_input(path))
+    except InputError as error:
+        raise HardenError(f"{path}: {error}") from None
+
+
 def harden_files(
     files: Sequence[File],
     policy: Policy,
@@ -84,7 +95,7 @@ def harden_files(
     *,
     ceiling: int | None = None,
     retries_only: bool = False,
-) -> list[Tally]:
+) -> list[StepCounts]:
     """Harden the workflows of all the files together, and count the protected steps of each."""
     manifests = [manifest for file in files for manifest in file.manifests]
     return rewrite(manifests, policy, defaults, ceiling=ceiling, retries_only=retries_only)

@@ -1,4 +1,4 @@
-"""Carry what a loop reads into the template that it moves to."""
+"""The inputs and arguments that carry what a loop reads into the template that it moves to."""
 
 import copy
 import re
@@ -7,13 +7,13 @@ from functools import cache
 
 from bide_argo.workflows.manifest import Data, LeftAlone, named, section, unique
 from bide_argo.workflows.references import (
-    TAG,
-    Reference,
+    ValueReference,
     as_expression,
     edit_strings,
     in_tag,
     references,
     replace_in_expression,
+    replace_tags,
     sole_tag,
 )
 
@@ -82,7 +82,7 @@ class Forwarding:
         return text
 
     def _edit(self, text: str, key: str) -> str:
-        return text if key == "from" else TAG.sub(self._edit_tag, text)
+        return text if key == "from" else replace_tags(text, self._edit_tag)
 
     def _edit_tag(self, found: re.Match[str]) -> str:
         tag = found[1].strip()
@@ -102,7 +102,7 @@ class Forwarding:
             raise LeftAlone(f"{found[0]} joins the item to values that cannot be passed in")
         return "{{" + replace_in_expression(found[1], self._edit_operand) + "}}"
 
-    def _edit_operand(self, reference: Reference) -> str | None:
+    def _edit_operand(self, reference: ValueReference) -> str | None:
         if not self._is_outer(reference):
             return None
         if reference.path[0] == "inputs":
@@ -110,7 +110,7 @@ class Forwarding:
             return None
         return f"inputs.parameters['{self._pass(reference, f'{{{{={reference.text}}}}}')}']"
 
-    def _pass(self, reference: Reference, tag: str) -> str:
+    def _pass(self, reference: ValueReference, tag: str) -> str:
         """The name of the input that carries `tag`."""
         for name, value in self._parameters.items():
             if value == tag and name not in self._inputs:
@@ -121,18 +121,18 @@ class Forwarding:
         self._parameters[name] = tag
         return name
 
-    def _is_input(self, reference: Reference) -> bool:
+    def _is_input(self, reference: ValueReference) -> bool:
         path = reference.path
         simple = not reference.in_expression and len(path) == 3
         return simple and path[:2] == ("inputs", "parameters") and path[2] in self._inputs
 
-    def _is_outer(self, reference: Reference) -> bool:
+    def _is_outer(self, reference: ValueReference) -> bool:
         path = reference.path
         if path[:2] == ("inputs", "parameters") and path[2:] and path[2] in self._taken:
             return path[2] in self._inputs  # or else it is an inline template's own
         return path[0] in ("inputs", "steps", "tasks") or path[:2] == ("workflow", "outputs")
 
-    def _check_order(self, outer: list[Reference]) -> None:
+    def _check_order(self, outer: list[ValueReference]) -> None:
         for each in outer:
             if each.path[0] in ("steps", "tasks") and not self._earlier().issuperset(
                 each.path[1:2]
@@ -146,7 +146,8 @@ def move_back(call: Data, inputs: Data, arguments: Data) -> Data:
     artifacts = named(arguments, "artifacts")
     declared = (named(inputs, "parameters").keys(), named(inputs, "artifacts").keys())
     if declared != (tags.keys(), artifacts.keys()) or not all(
-        isinstance(tag, str) and TAG.fullmatch(tag) for tag in tags.values()
+        isinstance(tag, str) and tag.startswith("{{") and tag.endswith("}}")
+        for tag in tags.values()
     ):
         raise LeftAlone("its inputs have been edited")
     passed: dict[tuple[str, ...], str] = {
@@ -155,7 +156,7 @@ def move_back(call: Data, inputs: Data, arguments: Data) -> Data:
         if sole_tag(tag) != f"inputs.parameters.{name}"
     }
 
-    def operand(reference: Reference) -> str | None:
+    def operand(reference: ValueReference) -> str | None:
         tag = passed.get(reference.path)
         return tag and as_expression(tag[2:-2].strip())
 
@@ -165,7 +166,7 @@ def move_back(call: Data, inputs: Data, arguments: Data) -> Data:
         return passed.get(tuple(found[1].strip().split(".")), found[0])
 
     call = copy.deepcopy(call)
-    edit_strings(call, lambda text, key: text if key == "from" else TAG.sub(whole, text))
+    edit_strings(call, lambda text, key: text if key == "from" else replace_tags(text, whole))
     for artifact in named(call, "arguments", "artifacts").values():
         name = sole_tag(artifact.get("from")).removeprefix("inputs.artifacts.")
         if name in artifacts:
@@ -175,7 +176,7 @@ def move_back(call: Data, inputs: Data, arguments: Data) -> Data:
     return call
 
 
-def _names_one_value(reference: Reference) -> bool:
+def _names_one_value(reference: ValueReference) -> bool:
     match reference.path:
         case ("inputs", "parameters", _) | ("workflow", "outputs", "parameters", _):
             return True

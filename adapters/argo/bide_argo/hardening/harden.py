@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from bide.adapter import Policy
+from bide.adapter.commands import InputError, check_data
 from bide_argo.hardening.rewrite import checked, rewrite
 from bide_argo.workflows.manifest import Data, HardenError, Note, fresh, workflows_in
 from bide_argo.workflows.shape import SPEC, check_shape
@@ -38,15 +39,17 @@ def harden(
 
     Each `Note` says what can now run twice, or what was left alone and why, and the last is a
     summary. Notes go to `on_note`, or else to the logger `bide_argo` as warnings.
+
+    Raises HardenError for a workflow that cannot be read, or is beyond the command's limits.
     """
     if policy is not None and not isinstance(policy, Policy):
         raise HardenError(f"the policy must be a bide.Policy, not {type(policy).__name__}")
-    defaults = fresh(dict(workflow_defaults or {}))
+    defaults = _copied(dict(workflow_defaults or {}), "workflow_defaults")
     defaults = defaults.get("spec", defaults)
     check_shape(defaults, SPEC, "workflow_defaults.spec")
 
     def harden_data(data: Data) -> Data:
-        data = dict(fresh(data))
+        data = _copied(data, "the workflow")
         if not (manifests := [checked(each) for each in workflows_in(data)]):
             kind = f"{data.get('apiVersion')} {data.get('kind')}"
             raise HardenError(f"{kind} is not one of Argo's kinds of workflow")
@@ -63,3 +66,11 @@ def harden(
     from bide_argo.workflows.hera import through_data
 
     return cast(W, through_data(workflow, harden_data))
+
+
+def _copied(data: Data, name: str) -> Data:
+    try:
+        check_data(data)
+    except InputError as error:
+        raise HardenError(f"{name}: {error}") from None
+    return dict(fresh(data))

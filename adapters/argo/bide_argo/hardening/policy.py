@@ -2,20 +2,30 @@
 
 import json
 
-from bide.adapter import FORMAT_VERSION, POLICY_ANNOTATION, Policy, read_stored
-from bide_argo.workflows.manifest import Data, Manifest, Topic, annotate, section
+from bide.adapter import FORMAT_VERSION, POLICY_ANNOTATION, Policy, SitePolicy, read_stored
+from bide_argo.workflows.manifest import Data, Manifest, Topic, annotate, parse_json, section
 
 
-def policy_of(manifest: Manifest, template: Data) -> Policy:
-    """The policy of a template's pods: its own annotation over its workflow's."""
-    own = read_stored(_stored(template, "metadata")).policy
-    return own.over(read_stored(_stored(manifest.spec, "podMetadata")).policy)
+def policy_of(spec: Data, template: Data) -> Policy:
+    """The policy of a template's pods: its own annotation over that of its workflow's spec."""
+    workflow = SitePolicy().beneath(stored_policy(spec))
+    return workflow.resolve_stored(_stored(template, "metadata")).policy
+
+
+def stored_policy(spec: Data) -> str | None:
+    """The text of a workflow's `bide/policy`, if it has one."""
+    return _stored(spec, "podMetadata")
+
+
+def is_versioned(text: str) -> bool:
+    """Whether a release of bide wrote this policy. A person seldom gives a `version`."""
+    return "version" in (_mapping(text) or ())
 
 
 def store_policy(manifest: Manifest, given: Policy) -> None:
     """Put the given options over those that the workflow has, known to this release or not."""
     spec = manifest.spec
-    text = _stored(spec, "podMetadata")
+    text = stored_policy(spec)
     is_reference = spec.get("workflowTemplateRef")
     # Under `templateReferencing` Argo rejects podMetadata in a reference, so add none for nothing.
     if given.given or (text is None and spec and not is_reference):
@@ -45,12 +55,16 @@ def _stored(data: Data, holder: str) -> str | None:
 
 def _options(text: str) -> Data | None:
     """Every option of a stored policy, or None if it is not in the format that we write."""
+    found = _mapping(text)
+    return found if (found or {}).get("version", FORMAT_VERSION) == FORMAT_VERSION else None
+
+
+def _mapping(text: str) -> Data | None:
     try:
-        found = json.loads(text)
-    except (ValueError, RecursionError):
+        found = parse_json(text)
+    except ValueError:
         return None
-    is_ours = isinstance(found, dict) and found.get("version", FORMAT_VERSION) == FORMAT_VERSION
-    return found if is_ours else None
+    return found if isinstance(found, dict) else None
 
 
 def _before(data: Data, key: str) -> str | None:

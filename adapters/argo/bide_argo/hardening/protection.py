@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import StrEnum
 
 from bide.adapter import Policy
+from bide.adapter.check import State
 from bide_argo.hardening.policy import policy_of
 from bide_argo.hardening.resources import can_wait_for_quota
 from bide_argo.hardening.revisits import check_argo_retry_survives
@@ -16,7 +16,7 @@ from bide_argo.hardening.strategy import (
     retry_policy,
     widen,
 )
-from bide_argo.workflows.catalog import Catalog, Use, merged
+from bide_argo.workflows.catalog import Catalog, Use
 from bide_argo.workflows.manifest import (
     HARDEN_ANNOTATION,
     POD_KINDS,
@@ -28,19 +28,12 @@ from bide_argo.workflows.manifest import (
     section,
     switch,
 )
+from bide_argo.workflows.merge import patched
 from bide_argo.workflows.references import references
 
 
-class State(StrEnum):
-    """How a template stands against faults of the platform."""
-
-    PROTECTED = "protected"
-    OPTED_OUT = "opted out"
-    UNPROTECTED = "unprotected"
-
-
 @dataclass(frozen=True)
-class Protection:
+class TemplateProtection:
     """A template's state, with the reason unless it is protected."""
 
     state: State
@@ -50,7 +43,7 @@ class Protection:
 
 
 class OptedOut(LeftAlone):
-    """The user has asked that a template get no retries from bide."""
+    """The refusal to harden a template that the user wants no retries for."""
 
 
 def pod_templates(manifest: Manifest) -> Iterator[tuple[str, Data]]:
@@ -64,7 +57,7 @@ def pod_templates(manifest: Manifest) -> Iterator[tuple[str, Data]]:
         pending.extend((f"{label}.{call['name']}", call["inline"]) for call in inline)
 
 
-def protection(holder: Manifest, template: Data, catalog: Catalog) -> Protection:
+def protection(holder: Manifest, template: Data, catalog: Catalog) -> TemplateProtection:
     """How one of `pod_templates(holder)` stands as it is written, hardened or not.
 
     A template is protected if Argo would retry it after an eviction, by bide's strategy or the
@@ -73,16 +66,16 @@ def protection(holder: Manifest, template: Data, catalog: Catalog) -> Protection
     uses, own = catalog.uses(template), template.get("retryStrategy")
     quota = template.get("resource") is not None
     if all(_covers(each, quota=quota) for each in _strategies(own, uses)):
-        return Protection(State.PROTECTED)
+        return TemplateProtection(State.PROTECTED)
     try:
         if holder.refuses:
             raise OptedOut("its workflow refuses hardening")
-        hardened_strategy(template, catalog, uses, original(own), policy_of(holder, template))
+        hardened_strategy(template, catalog, uses, original(own), policy_of(holder.spec, template))
     except OptedOut as reason:
-        return Protection(State.OPTED_OUT, str(reason))
+        return TemplateProtection(State.OPTED_OUT, str(reason))
     except LeftAlone as reason:
-        return Protection(State.UNPROTECTED, str(reason))
-    return Protection(State.UNPROTECTED, "it has not been hardened", can_harden=True)
+        return TemplateProtection(State.UNPROTECTED, str(reason))
+    return TemplateProtection(State.UNPROTECTED, "it has not been hardened", can_harden=True)
 
 
 def hardened_strategy(
@@ -126,7 +119,7 @@ def _strategies(own: Data | None, uses: list[Use]) -> list[Data | None]:
         if own is None and default is None:
             strategy = use.root.get("retryStrategy")
         else:
-            strategy = merged(default or {}, own or {})
+            strategy = patched(default or {}, own or {})
         if strategy not in found:
             found.append(strategy)
     return found or [own]

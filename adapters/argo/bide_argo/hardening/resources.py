@@ -1,4 +1,4 @@
-"""What is particular to resource templates."""
+"""The rules for resource templates: when they may wait for quota, and how their Jobs are marked."""
 
 import re
 
@@ -11,7 +11,9 @@ MANAGER_PREFIX = "bide/"
 _TRACE = f"--field-manager={MANAGER_PREFIX}{{{{pod.name}}}}"
 _LONGEST_TEMPLATE_NAME = 128 - len(MANAGER_PREFIX) - 63 - 12  # workflow-template-hash
 
-_SEVERAL_OBJECTS = re.compile(r"^kind:\s*\W?\w*List\b|^kind:.*^---.*^kind:", re.M | re.S)
+_SEVERAL_OBJECTS = re.compile(
+    r"^kind:\s*\W?\w*List\b|\A(?>.*?^kind:)(?>.*?^---).*^kind:", re.M | re.S
+)
 _JOB = re.compile(r"""\bkind["']?:\s*["']?Job\b""")
 _BATCH = re.compile(r"""\bapiVersion["']?:\s*["']?batch/v1\b""")
 

@@ -1,4 +1,4 @@
-"""Give each template that runs a pod the retries that are not the user's to pay for."""
+"""The retries for faults that are not the user's, added to each template that runs a pod."""
 
 from bide.adapter import format_duration
 from bide_argo.hardening.policy import policy_of
@@ -86,7 +86,7 @@ def _mind_job(manifest: Manifest, label: str, template: Data) -> None:
 def _harden(
     manifest: Manifest, catalog: Catalog, label: str, template: Data, was: Original
 ) -> None:
-    uses, policy = catalog.uses(template), policy_of(manifest, template)
+    uses, policy = catalog.uses(template), policy_of(manifest.spec, template)
     strategy = hardened_strategy(template, catalog, uses, was, policy)
     put(template, "retryStrategy", strategy, after="name")
 

@@ -1,4 +1,4 @@
-"""Have Argo come back to the tasks that `argo retry` and `argo resubmit --memoized` reopen.
+"""The links and joins that keep `argo retry` and `argo resubmit --memoized` working.
 
 `argo retry` reopens the nested template that comes before a failed task, though it succeeded.
 Argo then looks at a task only through an unfinished one that depends on it directly, and a nested
@@ -104,11 +104,11 @@ def check_argo_retry_survives(catalog: Catalog, use: Use) -> None:
     """Raise LeftAlone if a first retry strategy here needs a join, and none can be added."""
     if not use.parent.get("dag") or "name" not in use.call or is_loop(use.call):
         return
-    awaited = dependencies(use.call)
-    for before in (each for each in calls(use.parent) if each["name"] in awaited):
+    tasks = catalog.once(_by_name, use.parent)
+    for before in (tasks[name] for name in dependencies(use.call) if name in tasks):
         # A template that is not among the inputs is only suspected, and gets a warning.
         resolved = catalog.resolve(use.caller, before)
-        if resolved and _may_run_a_dag(use.caller, catalog, before, set()):
+        if resolved and _may_run_a_dag(use.caller, catalog, before):
             try:
                 _check_can_join(use.caller, catalog, use.parent, before, use.call)
             except LeftAlone as reason:
@@ -134,8 +134,20 @@ def remove_joins(manifest: Manifest) -> None:
     manifest.templates[:] = [t for t in manifest.templates if t["name"] not in joins - used]
 
 
+def _by_name(parent: Data) -> dict[str, Data]:
+    return {task["name"]: task for task in calls(parent)}
+
+
+def _may_outlast_a_failure(parent: Data) -> bool:
+    """Whether `check_failure_is_final` can refuse any task of this DAG."""
+    return bool(section(parent, "dag").get("target")) or any(
+        task.get("continueOn") or RUNS_AFTER_FAILURE.search(str(task.get("depends")))
+        for task in calls(parent)
+    )
+
+
 def _to_join(manifest: Manifest, catalog: Catalog, parent: Data) -> list[str]:
-    tasks = {task["name"]: task for task in calls(parent)}
+    tasks = _by_name(parent)
     awaited: dict[str, None] = {}
     for task in tasks.values():
         for before in (tasks[name] for name in dependencies(task) if name in tasks):
@@ -156,7 +168,7 @@ def _hides(manifest: Manifest, catalog: Catalog, before: Data, task: Data) -> bo
     if is_loop(task):
         return False
     if _has_only_our_retries(second):
-        return _may_run_a_dag(manifest, catalog, before, set())
+        return _may_run_a_dag(manifest, catalog, before)
     is_bare = any(map(second.get, POD_KINDS)) and second.get("retryStrategy") is None
     return is_bare and (_has_only_our_retries(first) or "role" in record(first))
 
@@ -166,15 +178,17 @@ def _has_only_our_retries(template: Data) -> bool:
     return is_hardened(strategy) and not has_users_clause(strategy)
 
 
-def _may_run_a_dag(manifest: Manifest, catalog: Catalog, call: Data, seen: set[int]) -> bool:
-    if not (found := catalog.resolve(manifest, call)):
-        return True
-    holder, template = found
-    if id(template) in seen:
-        return False
-    seen.add(id(template))
-    inner = (_may_run_a_dag(holder, catalog, each, seen) for each in calls(template))
-    return template.get("dag") is not None or any(inner)
+def _may_run_a_dag(manifest: Manifest, catalog: Catalog, call: Data) -> bool:
+    pending, seen = [(manifest, call)], set()
+    while pending:
+        found = catalog.resolve(*pending.pop())
+        if not found or found[1].get("dag") is not None:
+            return True
+        holder, template = found
+        if id(template) not in seen:
+            seen.add(id(template))
+            pending += ((holder, each) for each in calls(template))
+    return False
 
 
 def _check_can_join(
@@ -185,7 +199,8 @@ def _check_can_join(
         raise LeftAlone("its DAG refuses hardening")
     if task.get("hooks") or task.get("onExit"):
         raise LeftAlone(f"{task['name']} has hooks")
-    check_failure_is_final(parent, before)
+    if catalog.once(_may_outlast_a_failure, parent):
+        check_failure_is_final(parent, before)
     for use in catalog.uses(parent):
         for key in filter(section(use.root, "templateDefaults").get, NOT_FOR_A_NEW_TEMPLATE):
             raise LeftAlone(f"a new template would inherit {key} from templateDefaults")

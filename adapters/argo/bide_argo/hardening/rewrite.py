@@ -12,17 +12,18 @@ from bide_argo.hardening.fanouts import harden_fan_outs
 from bide_argo.hardening.policy import store_policy
 from bide_argo.hardening.retries import harden_retries
 from bide_argo.hardening.revisits import add_joins
-from bide_argo.hardening.summary import Tally, summarise
+from bide_argo.hardening.summary import StepCounts, summarise
 from bide_argo.hardening.undo import undo
 from bide_argo.workflows.catalog import Catalog
 from bide_argo.workflows.manifest import Data, HardenError, Manifest, Topic, record
 from bide_argo.workflows.shape import WORKFLOW, check_shape
 
 
-def checked(data: Data, origin: str = "") -> Manifest:
+def checked(data: Data, origin: str = "", *, pods: bool = False) -> Manifest:
     """A workflow object that `rewrite` can take. Raises HardenError."""
-    check_shape(data, WORKFLOW)
+    check_shape(data, WORKFLOW, pods=pods)
     manifest = Manifest(data, origin)
+    manifest.check_size()
     for each in (data, *manifest.templates):
         record(each)
     return manifest
@@ -35,7 +36,7 @@ def rewrite(
     *,
     ceiling: int | None = None,
     retries_only: bool = False,
-) -> list[Tally]:
+) -> list[StepCounts]:
     """Harden workflows in place, leave notes on each, and count its protected steps.
 
     `defaults` is the spec in the controller's `workflowDefaults`.

@@ -40,7 +40,7 @@ _SEPARATOR = " || /* yours */ "
 _HEADER = re.compile(r"/\* bide v1 (?:own\((?P<own>[\w,]*)\) )?(?P<sums>[-.0-9a-f]+) \*/ ")
 _THEIRS = re.compile(
     r"(?:lastRetry\.status == \"(?P<phase>Failed|Error)\"(?: && |$))?"
-    r"(?:asInt\(retries\) < (?:(?P<count>\d+)|asInt\(\"(?P<tag>\{\{.*?\}\})\"\))(?: && |$))?"
+    r"(?:asInt\(retries\) < (?:(?P<count>\d+)|asInt\(\"(?>(?P<tag>\{\{.*?\}\})\"\)))(?: && |$))?"
     r"(?:\((?P<expression>.*?)\n?\))?",
     re.DOTALL,
 )

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bide_argo.hardening.protection import State, pod_templates, protection
+from bide.adapter.check import State
+from bide_argo.hardening.protection import pod_templates, protection
 from bide_argo.workflows.catalog import Catalog
 from bide_argo.workflows.manifest import Manifest, Topic, calls, section
 
 
 @dataclass(frozen=True)
-class Tally:
+class StepCounts:
     """One workflow's steps by their state. A template that runs a pod counts as one step."""
 
     workflow: str
     steps: dict[State, list[str]]
 
 
-def summarise(manifest: Manifest, catalog: Catalog) -> Tally:
+def summarise(manifest: Manifest, catalog: Catalog) -> StepCounts:
     """Count a workflow's steps, and leave the note."""
     steps: dict[State, list[str]] = {state: [] for state in State}
     for label, template in pod_templates(manifest):
@@ -25,10 +26,10 @@ def summarise(manifest: Manifest, catalog: Catalog) -> Tally:
     if unseen := _unseen(manifest, catalog):
         text += f"; not among the inputs: {', '.join(unseen)}"
     manifest.note("", Topic.SUMMARY, text)
-    return Tally(manifest.name, steps)
+    return StepCounts(manifest.name, steps)
 
 
-def in_all(tallies: Sequence[Tally]) -> str:
+def in_all(tallies: Sequence[StepCounts]) -> str:
     """The summary of several workflows together."""
     steps = {
         state: [f"{tally.workflow}/{name}" for tally in tallies for name in tally.steps[state]]
@@ -43,7 +44,7 @@ def _in_words(steps: dict[State, list[str]]) -> str:
     parts = [f"{len(steps[State.PROTECTED])} of {total} {noun} protected"]
     for state in (State.UNPROTECTED, State.OPTED_OUT):
         if steps[state]:
-            parts.append(f"{state}: {', '.join(steps[state])}")
+            parts.append(f"{state.replace('-', ' ')}: {', '.join(steps[state])}")
     return "; ".join(parts)
 
 

@@ -1,4 +1,4 @@
-"""Take an earlier hardening's limits and wrappers out, so that the next starts from the original.
+"""The removal of an earlier hardening's limits and wrappers, which gives back the original.
 
 Whatever the user has edited since is theirs, and stays.
 """

@@ -1,4 +1,4 @@
-"""Move one loop into a template of its own, which its parent counts as one child.
+"""The wrapper: a template that holds one loop, and that its parent counts as one child.
 
     parent: name, depends, when         wrapper: the loop, its arguments and its hooks
             template: wrapper      ->            parallelism
@@ -6,7 +6,7 @@
 
 A wrapper never has a `retryStrategy`, its own or inherited, not even one with a limit of 0. That
 puts a Retry node above it, and `argo retry` then leaves the tasks that depend on it Omitted.
-A wrapper that tasks depend on is made of steps, for the reason that `_revisits` gives.
+A wrapper that tasks depend on is made of steps, for the reason that `revisits.py` gives.
 
 Every check comes before the first change, so a loop is either moved or untouched.
 """
@@ -37,7 +37,13 @@ from bide_argo.workflows.manifest import (
     strings,
     unique,
 )
-from bide_argo.workflows.references import Reference, as_expression, references, rename, sole_tag
+from bide_argo.workflows.references import (
+    ValueReference,
+    as_expression,
+    references,
+    rename,
+    sole_tag,
+)
 
 ROLE = "fan-out"
 
@@ -240,7 +246,7 @@ class Loop:
             outputs.append({"name": name, "valueFrom": source | extra})
         return outputs, renamed, falls_back
 
-    def _check_export(self, reference: Reference) -> None:
+    def _check_export(self, reference: ValueReference) -> None:
         """Argo validates the wrapper's outputs, but never looked inside the user's expression."""
         if not reference.in_expression:
             return
@@ -308,8 +314,8 @@ class Loop:
     def _status_is_read(self) -> bool:
         return any(each.path[2:] == ("status",) for each in self._references_to_it())
 
-    def _references_to_it(self) -> list[Reference]:
+    def _references_to_it(self) -> list[ValueReference]:
         return list(filter(self._is_about_it, references(self.readers)))
 
-    def _is_about_it(self, reference: Reference) -> bool:
+    def _is_about_it(self, reference: ValueReference) -> bool:
         return reference.path[0] == self.scope and reference.path[1:2] in ((), (self.name,))

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from bide.adapter import Diagnosis
 from bide.adapter.why import PARALLELISM
-from bide_argo.why.nodes import TAG, Node, Tree, parameter
+from bide_argo.why.nodes import NodeStatus, Tree, parameter
 from bide_argo.workflows.graph import count_items, earlier_than, predecessors
 from bide_argo.workflows.manifest import Data, calls, is_loop, section
+from bide_argo.workflows.references import replace_tags
 
 _CALL = re.compile(r"(?:\[\d+\])?\.([^.(\[]+)(?:\((\d+):.*\))?", re.DOTALL)
 _TAKE_A_SLOT = ("Pod", "Steps", "DAG")
@@ -22,10 +23,10 @@ _HINTS = (
 )
 
 
-class _Limit:
+class _Parallelism:
     """One `parallelism`, and the nodes that count against it."""
 
-    def __init__(self, size: int, whose: str, nodes: Sequence[Node], active: int, hint: str):
+    def __init__(self, size: int, whose: str, nodes: Sequence[NodeStatus], active: int, hint: str):
         self._size = size
         self._starts = sorted(node.began for node in nodes if node.began)
         self._ends = sorted(node.ended for node in nodes if node.ended)
@@ -39,32 +40,35 @@ class _Limit:
 
 
 class Limits:
-    """`held` has the steps that are held now. `held_since` has those that were, by node name."""
+    """A workflow's limits on parallelism, and the steps that they hold back.
+
+    `held` has the steps that are held now. `held_since` has those that were, by node name.
+    """
 
     def __init__(self, tree: Tree, with_pod: set[str]) -> None:
         self._tree = tree
         self.held: list[tuple[str, float | None, Diagnosis]] = []
         self.held_since: dict[str, float] = {}
-        self._members: dict[str, list[Node]] = defaultdict(list)
+        self._members: dict[str, list[NodeStatus]] = defaultdict(list)
         for node in tree.by_id.values():
             self._members[node.boundary].append(node)
         overall = []
         if size := _size(tree.spec):
             pods = [node for node in tree.by_id.values() if node.type == "Pod"]
             active = sum(not node.finished and node.id in with_pod for node in pods)
-            overall = [_Limit(size, "the workflow", pods, active, _HINTS[0])]
+            overall = [_Parallelism(size, "the workflow", pods, active, _HINTS[0])]
         for node in tree.by_id.values():
             if node.type in ("DAG", "Steps"):
                 self._survey(node, tree.template(node), overall)
 
-    def _survey(self, parent: Node, template: Data, limits: list[_Limit]) -> None:
+    def _survey(self, parent: NodeStatus, template: Data, limits: list[_Parallelism]) -> None:
         members = self._members[parent.id]
         if size := _size(template):
             counted = [node for node in members if node.type in _TAKE_A_SLOT]
             active = sum(not node.finished for node in counted)
             whose = f"template {template.get('name')}"
             hint = _HINTS[1 if len(calls(template)) > 1 else 2]
-            limits = [*limits, _Limit(size, whose, counted, active, hint)]
+            limits = [*limits, _Parallelism(size, whose, counted, active, hint)]
         if not limits:
             return
         begun = self._begun(parent, members)
@@ -88,9 +92,11 @@ class Limits:
                 for missing in _missing(by_name[name], begun[name], sizes[name]):
                     self.held.append((f"{parent.name}.{missing}", due, full.diagnosis))
 
-    def _begun(self, parent: Node, members: Sequence[Node]) -> dict[str, dict[int, Node]]:
+    def _begun(
+        self, parent: NodeStatus, members: Sequence[NodeStatus]
+    ) -> dict[str, dict[int, NodeStatus]]:
         """The node of each call and item. A call that is no loop has only item 0."""
-        found: dict[str, dict[int, Node]] = defaultdict(dict)
+        found: dict[str, dict[int, NodeStatus]] = defaultdict(dict)
         for node in members:
             named = _CALL.fullmatch(node.name, len(parent.name))
             retried = self._tree.by_name.get(node.name.rpartition("(")[0])
@@ -98,7 +104,7 @@ class Limits:
                 found[named[1]][int(named[2] or 0)] = node
         return found
 
-    def _end(self, call: Data, nodes: dict[int, Node], size: int | None) -> float | None:
+    def _end(self, call: Data, nodes: dict[int, NodeStatus], size: int | None) -> float | None:
         """When the call ended in a way that lets the next go on. None if it has not."""
         if not nodes or (len(nodes) < (size or 0) and not _was_skipped(nodes)):
             return None
@@ -117,11 +123,13 @@ class Limits:
             ends.append(node.ended or node.began or 0.0)
         return max(ends)
 
-    def _count(self, parent: Node, call: Data, begun: dict[str, dict[int, Node]]) -> int | None:
+    def _count(
+        self, parent: NodeStatus, call: Data, begun: dict[str, dict[int, NodeStatus]]
+    ) -> int | None:
         """The number of items, also when a parameter or an earlier step gives them."""
 
         def value(tag: re.Match[str]) -> str:
-            scope, *path = tag[1].split(".")
+            scope, *path = tag[1].strip().split(".")
             holder: Data | None = None
             if scope == "workflow":
                 holder = self._tree.spec.get("arguments")
@@ -136,13 +144,13 @@ class Limits:
 
         resolved = dict(call)
         if isinstance(call.get("withParam"), str):
-            resolved["withParam"] = TAG.sub(value, call["withParam"])
+            resolved["withParam"] = replace_tags(call["withParam"], value)
         if sequence := call.get("withSequence"):
-            resolved["withSequence"] = {k: TAG.sub(value, str(v)) for k, v in sequence.items()}
+            resolved["withSequence"] = {k: replace_tags(str(v), value) for k, v in sequence.items()}
         return count_items(resolved)
 
 
-def _missing(call: Data, nodes: dict[int, Node], size: int | None) -> Iterator[str]:
+def _missing(call: Data, nodes: dict[int, NodeStatus], size: int | None) -> Iterator[str]:
     name = call["name"]
     if not is_loop(call) or size is None:
         yield from () if nodes else (name,)
@@ -150,7 +158,7 @@ def _missing(call: Data, nodes: dict[int, Node], size: int | None) -> Iterator[s
         yield from (f"{name}({n})" for n in range(min(size, _MOST_LISTED)) if n not in nodes)
 
 
-def _was_skipped(nodes: dict[int, Node]) -> bool:
+def _was_skipped(nodes: dict[int, NodeStatus]) -> bool:
     """Whether one node stands for the whole of a loop that never ran."""
     return 0 in nodes and not nodes[0].name.endswith(")")
 

@@ -1,42 +1,46 @@
 """A Workflow's status, as far as `bide why` reads it."""
 
 import base64
-import gzip
 import json
-import re
+import zlib
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from bide.adapter import Fields, epoch
+from bide.adapter import UNREADABLE, Fields, epoch
 from bide.adapter.why import Stored
 from bide_argo.workflows.manifest import Data
 
-TAG = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
-
 _GZIP = b"\x1f\x8b"
+_MOST_UNPACKED = 64 * 2**20  # Argo stores 1 MiB, which real nodes fill at about 20 to 1
 _UNFINISHED = ("", "Pending", "Running")
 
 
-class Workflow(Stored, frozen=True):
-    """Its parts are checked when it is read, so that one bad workflow spoils no list."""
+class StoredWorkflow(Stored, frozen=True):
+    """A Workflow as it is listed. `Tree` checks its parts, so that a bad one spoils no list."""
 
     spec: Any = None
     status: Any = None
 
 
-class _Reference(Fields, frozen=True):
+class _TemplateRef(Fields, frozen=True):
+    """A node's reference to a template in another object."""
+
     name: str = ""
     template: str = ""
     cluster_scope: bool = False
 
 
 class _Lock(Fields, frozen=True):
+    """The semaphore or mutex that a node waits for."""
+
     waiting: str = ""
 
 
 class Timed(Fields, frozen=True):
+    """The phase and the times that a workflow and a node both have."""
+
     phase: str = ""
     message: str = ""
     started_at: datetime | None = None
@@ -55,13 +59,15 @@ class Timed(Fields, frozen=True):
         return self.phase not in _UNFINISHED
 
 
-class Node(Timed, frozen=True):
+class NodeStatus(Timed, frozen=True):
+    """One entry of `status.nodes`: a step, an attempt at one, or a group of them."""
+
     id: str = ""
     name: str = ""
     type: str = ""
     boundary: str = msgspec.field(name="boundaryID", default="")
     template_name: str = ""
-    template_ref: _Reference | None = None
+    template_ref: _TemplateRef | None = None
     template_scope: str = ""
     host_node_name: str = ""
     synchronization_status: _Lock | None = None
@@ -73,8 +79,10 @@ class Node(Timed, frozen=True):
         return self.synchronization_status.waiting if self.synchronization_status else ""
 
 
-class Status(Timed, frozen=True):
-    nodes: dict[str, Node] | None = None
+class WorkflowStatus(Timed, frozen=True):
+    """The `status` of a Workflow."""
+
+    nodes: dict[str, NodeStatus] | None = None
     compressed_nodes: str = ""
     offload_node_status_version: str = ""
     stored_templates: dict[str, Data] | None = None
@@ -91,17 +99,17 @@ def parameter(holder: Data | None, path: list[str]) -> str | None:
 
 
 class Tree:
-    """`unread` says why the nodes are missing, if they are."""
+    """A workflow's nodes, by ID and by name. `unread` says why they are missing, if they are."""
 
-    def __init__(self, workflow: Workflow) -> None:
+    def __init__(self, workflow: StoredWorkflow) -> None:
         self.name = workflow.metadata.name
-        self.status = status = msgspec.convert(workflow.status or {}, Status)
+        self.status = status = msgspec.convert(workflow.status or {}, WorkflowStatus)
         self.spec: Data = status.stored_workflow_template_spec or workflow.spec or {}
         self.by_id, self.unread = status.nodes or {}, ""
         if status.compressed_nodes:
             packed = base64.b64decode(status.compressed_nodes)
             if packed.startswith(_GZIP):
-                self.by_id = msgspec.json.decode(gzip.decompress(packed), type=dict[str, Node])
+                self._unpack(packed)
             else:
                 self.unread = "its nodes are compressed with zstd or Brotli, and not gzip"
         elif status.offload_node_status_version:
@@ -109,7 +117,14 @@ class Tree:
         self.by_name = {node.name: node for node in self.by_id.values()}
         self._local = {each.get("name"): each for each in self.spec.get("templates") or ()}
 
-    def template(self, node: Node) -> Data:
+    def _unpack(self, packed: bytes) -> None:
+        try:
+            text = zlib.decompressobj(wbits=31).decompress(packed, _MOST_UNPACKED)
+            self.by_id = msgspec.json.decode(text, type=dict[str, NodeStatus])
+        except (zlib.error, *UNREADABLE):
+            self.unread = f"its compressed nodes are damaged, or above {_MOST_UNPACKED >> 20} MiB"
+
+    def template(self, node: NodeStatus) -> Data:
         """Empty if the workflow does not hold it."""
         if reference := node.template_ref:
             scope = "cluster" if reference.cluster_scope else "namespaced"

@@ -23,7 +23,7 @@ from bide.adapter.why import Account, RunReader, State, Step, Surroundings, Try,
 from bide_argo.hardening.strategy import has_users_clause, is_hardened, original
 from bide_argo.pods import ENGINE
 from bide_argo.why.limits import Limits
-from bide_argo.why.nodes import Node, Timed, Tree, Workflow
+from bide_argo.why.nodes import NodeStatus, StoredWorkflow, Timed, Tree
 from bide_argo.why.settings import node_limits, policy_of, workflow_limits
 from bide_argo.workflows.manifest import LeftAlone, section
 
@@ -47,7 +47,7 @@ _BY_RETRIES = (
 _LOCK_HINT = "It starts when a holder of the lock ends."
 
 
-def read(workflow: Workflow, around: Surroundings) -> Account:
+def read(workflow: StoredWorkflow, around: Surroundings) -> Account:
     return _Reading(workflow, around).account()
 
 
@@ -58,13 +58,15 @@ READER = RunReader(
     kind="Workflow",
     names=("workflows", "workflow", "wf"),
     label=f"{_GROUP}/workflow",
-    stored=Workflow,
+    stored=StoredWorkflow,
     read=read,
 )
 
 
 class _Reading:
-    def __init__(self, workflow: Workflow, around: Surroundings) -> None:
+    """The translation of one Workflow and its pods into an `Account`."""
+
+    def __init__(self, workflow: StoredWorkflow, around: Surroundings) -> None:
         self._tree, self._around, self._meta = Tree(workflow), around, workflow.metadata
         self._suspended = bool((workflow.spec or {}).get("suspend"))
         self._pods = {
@@ -92,7 +94,7 @@ class _Reading:
             limits=workflow_limits(tree),
         )
 
-    def _innermost_unfinished(self) -> list[Node]:
+    def _innermost_unfinished(self) -> list[NodeStatus]:
         nodes = [node for node in self._tree.by_id.values() if not node.finished]
         around = {node.boundary for node in nodes}
         return [node for node in nodes if node.id not in around]
@@ -118,7 +120,7 @@ class _Reading:
             )
             yield Step(name=self._shown(self._without_tries(name)), tries=[attempt])
 
-    def _step(self, name: str, nodes: Sequence[Node], limits: Limits) -> Step:
+    def _step(self, name: str, nodes: Sequence[NodeStatus], limits: Limits) -> Step:
         tries, last = [self._try(node) for node in nodes], nodes[-1]
         retries = [self._retry_of(node) for node in nodes]
         retry, remark = retries[-1], ""
@@ -137,7 +139,7 @@ class _Reading:
             policy=policy_of(self._tree, last),
         )
 
-    def _next_try(self, retry: Node, last: Node, tries: Sequence[Try]) -> Try:
+    def _next_try(self, retry: NodeStatus, last: NodeStatus, tries: Sequence[Try]) -> Try:
         """The wait between a failed try and the next."""
         evidence = excerpt(f"{retry.message or 'Argo will try again'} after: {last.message}")
         waiting = Diagnosis(terms.RETRYING, evidence, "The next try starts by itself.")
@@ -154,7 +156,7 @@ class _Reading:
             bounded_by=bounded_by,
         )
 
-    def _saved(self, retries: Sequence[Node | None], tries: Sequence[Try]) -> int:
+    def _saved(self, retries: Sequence[NodeStatus | None], tries: Sequence[Try]) -> int:
         """The retries that only hardening allowed. One wait for quota counts once."""
         counts = Counter(each.name for each in retries if each)
         saved = sum(
@@ -165,7 +167,7 @@ class _Reading:
         repeats = sum(_met_full_quota(a) and _met_full_quota(b) for a, b in pairwise(tries))
         return max(min(saved, 1), saved - repeats)
 
-    def _try(self, node: Node) -> Try:
+    def _try(self, node: NodeStatus) -> Try:
         state = _STATES.get(node.phase, State.WAITING)
         pod = self._pod_of(node) if node.type == "Pod" else ""
         diagnosis, certain = None, False
@@ -260,12 +262,12 @@ class _Reading:
         command = f"argo resume -n {self._meta.namespace} {self._meta.name}"
         return Diagnosis(terms.SUSPENDED, evidence, f"To go on now: {command}")
 
-    def _retry_of(self, node: Node) -> Node | None:
+    def _retry_of(self, node: NodeStatus) -> NodeStatus | None:
         name, bracket, number = node.name.rpartition("(")
         parent = self._tree.by_name.get(name) if _TRY.fullmatch(bracket + number) else None
         return parent if parent and parent.type == "Retry" else None
 
-    def _users_retries(self, retry: Node) -> int | None:
+    def _users_retries(self, retry: NodeStatus) -> int | None:
         """How many retries of a hardened strategy are the user's. None if all of them may be.
 
         Argo has one counter, so the first retries are the user's, whatever the fault.
@@ -294,7 +296,7 @@ class _Reading:
         within = _GROUP_INDEX.sub("", name.removeprefix(self._tree.name)).removeprefix(".")
         return within or self._tree.name
 
-    def _pod_of(self, node: Node) -> str:
+    def _pod_of(self, node: NodeStatus) -> str:
         """Argo does not store the name of a node's pod. It ends with the hash in the node's ID."""
         if name := self._pods.get(node.id):
             return name

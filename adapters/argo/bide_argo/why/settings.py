@@ -12,13 +12,14 @@ from bide.adapter import (
     read_stored,
 )
 from bide.adapter.why import EngineLimit
-from bide_argo.why.nodes import TAG, Node, Tree, parameter
+from bide_argo.why.nodes import NodeStatus, Tree, parameter
 from bide_argo.workflows.manifest import Data, section
+from bide_argo.workflows.references import replace_tags
 
 _EXIT_HANDLER = re.compile(r"\.onExit($|[.(\[])")
 
 
-def policy_of(tree: Tree, node: Node) -> Policy:
+def policy_of(tree: Tree, node: NodeStatus) -> Policy:
     """The policy that the node's pod will have. As in Argo, one annotation replaces another."""
     sources = (
         section(tree.template(node), "metadata"),
@@ -38,7 +39,7 @@ def workflow_limits(tree: Tree, node_name: str = "") -> list[EngineLimit]:
     return list(_limit(began, f"{seconds}s", "the workflow's activeDeadlineSeconds"))
 
 
-def node_limits(tree: Tree, node: Node, *, retried: bool, has_pod: bool) -> list[EngineLimit]:
+def node_limits(tree: Tree, node: NodeStatus, *, retried: bool, has_pod: bool) -> list[EngineLimit]:
     """The timeouts that will end this unfinished node.
 
     Under a retry strategy Argo checks the template's only while it builds a pod. It then gives the
@@ -61,13 +62,13 @@ def _limit(began: float, duration: str, setting: str) -> Iterator[EngineLimit]:
     yield EngineLimit(began + span.total_seconds(), f"{setting} of {format_duration(span)}")
 
 
-def _filled(tree: Tree, node: Node, text: object) -> str:
+def _filled(tree: Tree, node: NodeStatus, text: object) -> str:
     """The text, with the values of the node's inputs and of the workflow's parameters."""
     holders = {"inputs": node.inputs, "workflow": tree.spec.get("arguments")}
 
     def value(tag: re.Match[str]) -> str:
-        scope, *path = tag[1].split(".")
+        scope, *path = tag[1].strip().split(".")
         found = parameter(holders.get(scope), path)
         return tag[0] if found is None else found
 
-    return TAG.sub(value, str(text))
+    return replace_tags(str(text), value)

@@ -5,13 +5,17 @@ for a `templateRef` is not the one that holds it. So each use of a template reco
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
+from typing import Any, TypeVar
 
-from bide_argo.workflows.manifest import Data, Manifest, Topic, calls, section
+from bide_argo.workflows.manifest import Data, Manifest, Topic, calls, hooks, section
+from bide_argo.workflows.merge import patched
 from bide_argo.workflows.references import references
+
+T = TypeVar("T")
 
 _INHERITED = ("retryStrategy", "templateDefaults", "parallelism", "volumes", "podSpecPatch")
 
@@ -32,18 +36,9 @@ class Use:
     in_handler: bool
 
 
-def merged(base: Data, over: Data) -> Data:
-    """`over` on top of `base`, mapping by mapping, as Argo applies defaults."""
-    result = dict(base)
-    for key, value in over.items():
-        if isinstance(value, dict) and isinstance(result.get(key), dict):
-            result[key] = merged(result[key], value)
-        elif value is not None:
-            result[key] = value
-    return result
-
-
 class Catalog:
+    """An index of the workflows among the inputs, which resolves calls and lists their uses."""
+
     def __init__(self, manifests: Sequence[Manifest], defaults: Data) -> None:
         self.manifests = manifests
         self._defaults = defaults
@@ -55,7 +50,7 @@ class Catalog:
         self.needs: dict[Manifest, list[Manifest]] = defaultdict(list)
         self._uses: dict[int, list[Use]] = defaultdict(list)
         self._by_name: dict[Manifest, dict[str, Data]] = {}
-        self._readers: dict[int, dict[tuple[str, ...], list[Data]]] = {}
+        self._worked_out: dict[tuple[object, int], Any] = {}
         self.chooses_at_run_time: set[Manifest] = set()
         """The workflows that name one of their own templates by a parameter."""
         self._survey()
@@ -63,24 +58,25 @@ class Catalog:
     def uses(self, template: Data) -> list[Use]:
         return self._uses[id(template)]
 
+    def once(self, work: Callable[[Data], T], template: Data) -> T:
+        """`work(template)` as it was when first asked for, so that each step need not redo it."""
+        if (key := (work, id(template))) not in self._worked_out:
+            self._worked_out[key] = work(template)
+        result: T = self._worked_out[key]
+        return result
+
     def readers(self, parent: Data, name: str) -> list[Data]:
         """The other calls of a template that may read a step's values."""
-        if id(parent) not in self._readers:
-            self._readers[id(parent)] = defaultdict(list)
-            for call in calls(parent):
-                paths = (each.path for each in references(call))
-                for read in {path[1:2] for path in paths if path[0] in ("steps", "tasks")}:
-                    self._readers[id(parent)][read].append(call)
-        index = self._readers[id(parent)]
+        index = self.once(_calls_by_what_they_read, parent)
         return [call for call in (*index[name,], *index[()]) if call["name"] != name]
 
     def root(self, manifest: Manifest) -> Data:
         """What the templates inherit when this workflow is the one that runs."""
-        spec = self._defaults
-        if library := self.library(manifest, section(manifest.spec, "workflowTemplateRef")):
-            spec = merged(spec, library.spec)
-        spec = merged(spec, manifest.spec)
-        return {key: spec[key] for key in _INHERITED if spec.get(key) is not None}
+        library = self.library(manifest, section(manifest.spec, "workflowTemplateRef"))
+        root: Data = {}
+        for spec in (self._defaults, library.spec if library else {}, manifest.spec):
+            root = patched(root, {key: spec[key] for key in _INHERITED if key in spec})
+        return root
 
     def library(self, caller: Manifest, reference: Data) -> Manifest | None:
         """The template that a reference names. Of several copies, the nearest to the caller."""
@@ -121,9 +117,9 @@ class Catalog:
                     text = f"workflowTemplateRef {reference.get('name')} is not among the inputs"
                     manifest.note("", Topic.UNRESOLVED, f"{text}; harden that template too")
                     continue
-                spec = merged(holder.spec, spec)
+                spec = patched(holder.spec, spec)
             assert holder is not None
-            starts = [(hook, True) for hook in _hooks(spec)]
+            starts = [(hook, True) for hook in hooks(spec).values()]
             if spec.get("entrypoint"):
                 starts.append(({"template": spec["entrypoint"]}, False))
             self._walk(manifest, holder, starts)
@@ -157,7 +153,9 @@ class Catalog:
             seen.add((id(template), use.in_handler))
             for call in calls(template):
                 pending.append(new_use(holder, template, call, use.in_handler))
-                pending.extend(new_use(holder, template, hook, True) for hook in _hooks(call))
+                pending.extend(
+                    new_use(holder, template, hook, True) for hook in hooks(call).values()
+                )
 
     def _name_unresolved(self, caller: Manifest, use: Use) -> None:
         if reference := use.call.get("templateRef"):
@@ -169,6 +167,15 @@ class Catalog:
         caller.note("", Topic.UNRESOLVED, f"{target} {problem}, and is counted as one pod")
 
 
+def _calls_by_what_they_read(parent: Data) -> dict[tuple[str, ...], list[Data]]:
+    index = defaultdict(list)
+    for call in calls(parent):
+        paths = (each.path for each in references(call))
+        for read in {path[1:2] for path in paths if path[0] in ("steps", "tasks")}:
+            index[read].append(call)
+    return index
+
+
 def _nearness(one: Manifest, other: Manifest) -> int:
     paths = [PurePath(each.origin) for each in (one, other)]
     return len({paths[0], *paths[0].parents} & {paths[1], *paths[1].parents})
@@ -176,9 +183,3 @@ def _nearness(one: Manifest, other: Manifest) -> int:
 
 def _namespace(manifest: Manifest) -> object:
     return section(manifest.data, "metadata").get("namespace")
-
-
-def _hooks(holder: Data) -> Iterator[Data]:
-    if holder.get("onExit"):
-        yield {"template": holder["onExit"]}
-    yield from filter(None, section(holder, "hooks").values())

@@ -1,13 +1,22 @@
 """Argo's steps and DAGs as the core's engine-neutral graphs."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from bide.adapter.parallelism import Charge, Graph, Node
 from bide_argo.workflows.catalog import Catalog
-from bide_argo.workflows.manifest import Data, Manifest, calls, is_composite, is_loop, section
+from bide_argo.workflows.manifest import (
+    DEEPEST_CALLS,
+    Data,
+    HardenError,
+    Manifest,
+    calls,
+    is_composite,
+    is_loop,
+    parse_json,
+    section,
+)
 
 _TASK = re.compile(r"([a-zA-Z0-9][-a-zA-Z0-9]*)(?:\.[A-Z][a-zA-Z]+)?")
 _HOOKS = ("hooks", "onExit")
@@ -58,13 +67,15 @@ def count_items(call: Data) -> int | None:
         return 1
     try:
         if call.get("withItems") or call.get("withParam"):
-            return len(call.get("withItems") or json.loads(call["withParam"]))
+            return len(call.get("withItems") or parse_json(call["withParam"]))
         sequence = call["withSequence"]
         if sequence.get("end") is not None:
-            return abs(int(sequence["end"]) - int(sequence.get("start") or 0)) + 1
-        return abs(int(sequence["count"]))
-    except (ValueError, TypeError, KeyError):
+            count = abs(int(sequence["end"]) - int(sequence.get("start") or 0)) + 1
+        else:
+            count = abs(int(sequence["count"]))
+    except (ValueError, TypeError, KeyError, OverflowError):
         return None
+    return count if count < 2**63 else None
 
 
 def children(template: Data) -> Graph:
@@ -75,6 +86,10 @@ def children(template: Data) -> Graph:
         for c in calls(template)
     ]
     return Graph(nodes, template.get("name", ""))
+
+
+class CallsTooDeep(HardenError):
+    """The error for templates that call each other more deeply than `DEEPEST_CALLS`."""
 
 
 class PodGraphs:
@@ -89,23 +104,32 @@ class PodGraphs:
         self.is_exact = True
         """False once a graph may run more pods than it shows."""
         self._bodies: dict[int, Graph | int] = {}
+        self._heights: dict[Graph | int, int] = {1: 0}
         self.sources: dict[str, tuple[Manifest, Data]] = {}
         """The template behind each graph's name."""
 
-    def of(self, manifest: Manifest, template: Data) -> Graph | int:
+    def of(self, manifest: Manifest, template: Data, depth: int = 0) -> Graph | int:
+        """The graph of a template that `depth` others call, one within the next."""
         if id(template) not in self._bodies:
             self._bodies[id(template)] = 1
-            if is_composite(template):
-                self._bodies[id(template)] = self._build(manifest, template)
-        return self._bodies[id(template)]
+            if is_composite(template) and depth <= DEEPEST_CALLS:
+                self._bodies[id(template)] = graph = self._build(manifest, template, depth + 1)
+                below = max((self._heights[node.body] for node in graph.nodes), default=0)
+                self._heights[graph] = 1 + below
+        body = self._bodies[id(template)]
+        if depth + self._heights[body] > DEEPEST_CALLS:
+            place = f"{manifest.kind} {manifest.name}: template {template.get('name', 'inline')}"
+            problem = f"templates call each other over {DEEPEST_CALLS} deep"
+            raise CallsTooDeep(": ".join(filter(None, (manifest.origin, place, problem))))
+        return body
 
-    def _build(self, manifest: Manifest, template: Data) -> Graph:
+    def _build(self, manifest: Manifest, template: Data, depth: int) -> Graph:
         after = predecessors(template)
         nodes = []
         for call in calls(template):
             name, items = call["name"], count_items(call)
             found = self._catalog.resolve(manifest, call)
-            body = self.of(*found) if found else 1
+            body = self.of(*found, depth) if found else 1
             recurs = found and is_composite(found[1]) and not isinstance(body, Graph)
             if not found or recurs or found[1].get("daemon") or any(map(call.get, _HOOKS)):
                 self.is_exact = False

@@ -1,4 +1,4 @@
-"""Change a Hera workflow by way of its manifest.
+"""The way to change a Hera workflow: through its manifest.
 
 Reading a manifest back into Hera silently drops whatever its models do not know. So nothing is
 read back but the fields that changed, and they are set on copies of the user's own objects.

@@ -10,7 +10,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from bide.adapter import IGNORE_ANNOTATION, BideError
+from bide.adapter import IGNORE_ANNOTATION, BideError, excerpt
+from bide.adapter.commands import check_data
 
 Data = dict[str, Any]
 
@@ -21,9 +22,18 @@ RECORD_VERSION = 1
 LOOPS = ("withItems", "withParam", "withSequence")
 POD_KINDS = ("container", "script", "containerSet", "resource", "data")
 
-_KINDS = ("Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow")
+KINDS = ("Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow")
 _MOST_TEMPLATES = 200  # in Argo's full CRDs
 _LONGEST_NAME = 128
+
+# Who can starve whom is a question about pairs of steps, so their number needs a limit of its own.
+_MOST_STEPS = 5000
+_MOST_LOOPS = 200
+DEEPEST_CALLS = 50
+WORKFLOW_LIMITS = (
+    f"An Argo workflow may have {_MOST_STEPS:,} templates, steps and tasks in all, "
+    f"{_MOST_LOOPS} loops in one template, and templates that call each other {DEEPEST_CALLS} deep."
+)
 
 
 class HardenError(BideError, ValueError):
@@ -31,7 +41,7 @@ class HardenError(BideError, ValueError):
 
 
 class LeftAlone(Exception):
-    """A rewrite would not keep the meaning. The message says why."""
+    """The refusal of a rewrite that would not keep the meaning. The message says why."""
 
 
 class Topic(StrEnum):
@@ -99,6 +109,20 @@ class Manifest:
     def note(self, template: str, topic: Topic, text: str) -> None:
         self.notes[Note(f"{self.kind} {self.name}".rstrip(), str(template), topic, text)] = None
 
+    def check_size(self) -> None:
+        """Raise HardenError above the limits on steps and loops. Wrappers do not count."""
+        size, pending = 0, [(t["name"], t) for t in self.templates if "role" not in record(t)]
+        for name, template in pending:
+            steps = calls(template)
+            size += 1 + len(steps)
+            pending += ((name, each["inline"]) for each in steps if each.get("inline"))
+            if (loops := sum(map(is_loop, steps))) > _MOST_LOOPS:
+                problem = f"template {name} has {loops:,} loops, and the limit is {_MOST_LOOPS}"
+                raise HardenError(f"{self.kind} {self.name}: {problem}")
+        if size > _MOST_STEPS:
+            problem = f"it has {size:,} templates and steps, and the limit is {_MOST_STEPS:,}"
+            raise HardenError(f"{self.kind} {self.name}: {problem}")
+
     def free_name(self, wanted: str) -> str:
         """A name for one more template."""
         if len(self.templates) == _MOST_TEMPLATES:
@@ -115,7 +139,7 @@ def workflows_in(document: object) -> Iterator[Data]:
         kind = str(document.get("kind"))
         if kind.endswith("List"):
             yield from workflows_in(document.get("items"))
-        elif kind in _KINDS and str(document.get("apiVersion")).startswith("argoproj.io/"):
+        elif kind in KINDS and str(document.get("apiVersion")).startswith("argoproj.io/"):
             yield document
 
 
@@ -179,6 +203,12 @@ def calls(template: Data) -> list[Data]:
     return section(template, "dag").get("tasks") or []
 
 
+def hooks(holder: Data) -> dict[str, Data]:
+    """The exit handler and the hooks of a spec, a step or a task, each as a call, by its field."""
+    handler = {"onExit": {"template": holder["onExit"]}} if holder.get("onExit") else {}
+    return handler | {f"hooks.{k}": hook for k, hook in section(holder, "hooks").items() if hook}
+
+
 def is_loop(call: Data) -> bool:
     return bool(call.get("withItems") or call.get("withParam") or call.get("withSequence"))
 
@@ -223,19 +253,29 @@ def unannotate(data: Data, holder: str, key: str) -> None:
             del data[holder]
 
 
+def parse_json(text: str) -> Any:
+    """JSON that a workflow holds in a string, within the limits on a file. Raises ValueError."""
+    try:
+        found = json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    check_data(found)
+    return found
+
+
 def record(data: Data) -> Data:
     """What an earlier hardening wrote down about a template or a workflow."""
     text = section(data, "metadata", "annotations").get(RECORD_ANNOTATION)
     if text is None:
         return {}
     try:
-        found = json.loads(text)
+        found = parse_json(text)
         if found.pop("version") == RECORD_VERSION:
             return dict(found)
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
     raise HardenError(
-        f"this bide cannot read the annotation {RECORD_ANNOTATION}: {text!r}; "
+        f"this bide cannot read the annotation {RECORD_ANNOTATION}: {excerpt(repr(text), 200)}; "
         "upgrade bide, or remove the annotation"
     )
 

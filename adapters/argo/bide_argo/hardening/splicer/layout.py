@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bide_argo.hardening.splicer.scalars import spell
-from bide_argo.hardening.splicer.source import Entry, Node, Source
+from bide_argo.hardening.splicer.source import YamlEntry, YamlNode, YamlSource
 
 _TO_DASH = re.compile(r"(?:\s|#[^\r\n]*+|[&!]\S*+)*+(?=-)")
 _REST_OF_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)?")
@@ -15,7 +15,7 @@ _LINE_START = re.compile(r"(?:(?<=\n)|(?<=\r)|\A)(?=[^\r\n])")
 
 
 @dataclass(frozen=True)
-class Span:
+class EntrySpan:
     """An entry's text. Comments and blank lines above it run from `lead` to the line of `start`."""
 
     lead: int
@@ -25,14 +25,16 @@ class Span:
 
 
 class Layout:
-    def __init__(self, source: Source) -> None:
+    """The places of a text's entries, and the indentation and line ending that it uses."""
+
+    def __init__(self, source: YamlSource) -> None:
         self.text = source.text
         found = re.search(r"\r\n?|\n", self.text)
         self.newline = found[0] if found else "\n"
         self.step, self.dash_step = 2, 2
-        self._spans: dict[Node, list[Span]] = {}
+        self._spans: dict[YamlNode, list[EntrySpan]] = {}
 
-    def learn_style(self, root: Node) -> None:
+    def learn_style(self, root: YamlNode) -> None:
         """Take the indentation of new text from the first mapping and list in a document."""
         steps: dict[type, int] = {}
         pending = [root]
@@ -52,12 +54,12 @@ class Layout:
         line = self.text.rfind(self.newline[-1], 0, index)
         return index - max(line, self.text.rfind("\n", line + 1, index)) - 1
 
-    def span(self, entry: Entry) -> Span:
+    def span(self, entry: YamlEntry) -> EntrySpan:
         return self.spans(entry.holder)[entry.index]
 
-    def spans(self, node: Node) -> list[Span]:
+    def spans(self, node: YamlNode) -> list[EntrySpan]:
         if node not in self._spans:
-            spans: list[Span] = []
+            spans: list[EntrySpan] = []
             for entry in node.entries:
                 lead = spans[-1].stop if spans else node.start
                 if entry.key_node:
@@ -67,11 +69,11 @@ class Layout:
                     start = dash.end() if dash else entry.node.start
                 column = self.column(start)
                 stop = self._stop(entry.node, column)
-                spans.append(Span(lead if spans else start - column, start, stop, column))
+                spans.append(EntrySpan(lead if spans else start - column, start, stop, column))
             self._spans[node] = spans
         return self._spans[node]
 
-    def end(self, node: Node) -> int:
+    def end(self, node: YamlNode) -> int:
         """The end of a value's own text: a block scalar's mark takes in blank lines too."""
         while is_block(node):
             node = node.entries[-1].node
@@ -82,13 +84,13 @@ class Layout:
                 return node.start + len(content.rstrip())
         return end
 
-    def line_end(self, node: Node) -> int:
+    def line_end(self, node: YamlNode) -> int:
         stop = self.end(node)
         if self.text[stop - 1] in "\r\n":
             return stop
         return _REST_OF_LINE.match(self.text, stop).end()  # type: ignore[union-attr]
 
-    def _stop(self, node: Node, column: int) -> int:
+    def _stop(self, node: YamlNode, column: int) -> int:
         """The end of the value's last line, and of any comments indented beneath it."""
         stop = self.line_end(node)
         while (comment := _COMMENT_LINE.match(self.text, stop)) and len(comment[1]) > column:
@@ -102,7 +104,7 @@ class Layout:
         return re.sub(rf"(?:(?<=[\r\n])|\A) {{1,{-columns}}}", "", text)
 
 
-def is_block(node: Node) -> bool:
+def is_block(node: YamlNode) -> bool:
     return node.is_collection and not node.flow
 
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, Self
 
 import yaml
 
+from bide.adapter.commands import LimitError, safe_loader, yaml_events
 from bide_argo.hardening.splicer.scalars import resolve
 from bide_argo.workflows.manifest import HardenError
 
 MERGE = "<<"
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CLOSINGS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
-_DEEPEST = 100
-_MOST_ALIASED = 1_000_000  # values; far more than Kubernetes stores in one object
+# JSON spells an emoji as two escapes, a surrogate pair, which libyaml refuses.
+_PAIR = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
 
 
 class YamlError(HardenError):
@@ -29,23 +34,22 @@ class YamlError(HardenError):
 class Key(str):
     """A mapping's key that remembers its entry, so that the entry's text can follow it."""
 
-    entry: Entry
+    entry: YamlEntry
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
 
-class Node:
+class YamlNode:
     """A scalar, a collection or an alias. `value` is its data, which nobody may change."""
 
     anchored = False
     linked = False
     """Whether it is, or holds, an anchor or an alias."""
-    target: Node | None = None
+    target: YamlNode | None = None
     flow = False
     style = ""
-    size = 1
-    entries: list[Entry]
+    entries: list[YamlEntry]
     """A sequence's entries have no key."""
 
     def __init__(self, start: int, end: int, value: Any) -> None:
@@ -56,27 +60,33 @@ class Node:
         return self.target is None and isinstance(self.value, dict | list)
 
 
-class Entry:
+class YamlEntry:
+    """One key and value of a mapping, or one item of a sequence."""
+
     __slots__ = ("holder", "index", "key", "key_node", "node")
 
-    def __init__(self, holder: Node, key: Key | None, key_node: Node | None, node: Node) -> None:
+    def __init__(
+        self, holder: YamlNode, key: Key | None, key_node: YamlNode | None, node: YamlNode
+    ) -> None:
         self.holder, self.index = holder, len(holder.entries)
         self.key, self.key_node, self.node = key, key_node, node
 
 
-class Source:
+class YamlSource:
+    """A YAML text with the tree of each of its documents. Raises YamlError."""
+
     def __init__(self, text: str) -> None:
         self.text = text
-        self.roots: list[Node] = []
-        self._anchors: dict[str, Node] = {}
-        self._aliased = 0
+        self.roots: list[YamlNode] = []
+        self._anchors: dict[str, YamlNode] = {}
         try:
-            loader = _Loader(text)
-            self._next = loader.get_event
+            self._next = _events(text, yaml_events).__next__
             while not isinstance(event := self._next(), yaml.StreamEndEvent):
                 if isinstance(event, yaml.DocumentStartEvent):
                     self._anchors = {}
-                    self.roots.append(self._node(self._next(), 0))
+                    self.roots.append(self._node(self._next()))
+        except LimitError as error:
+            raise YamlError(error.line, error.problem) from None
         except yaml.MarkedYAMLError as error:
             mark, began = error.problem_mark, error.context_mark
             context = f" {error.context} from line {began.line + 1}" if began else ""
@@ -92,45 +102,39 @@ class Source:
     def line(self, key: object) -> int:
         """The line of a key from `documents()`, or 0 for any other."""
         node = key.entry.key_node if isinstance(key, Key) else None
-        return len(re.findall(r"\r\n?|\n", self.text[: node.start])) + 1 if node else 0
+        return bisect_right(self._line_starts, node.start) if node else 0
 
-    def _node(self, event: Any, depth: int) -> Node:
-        node = Node(event.start_mark.index, event.end_mark.index, None)
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer(r"\r\n?|\n", self.text))]
+
+    def _node(self, event: Any) -> YamlNode:
+        node = YamlNode(event.start_mark.index, event.end_mark.index, None)
         if type(event) is yaml.ScalarEvent:
             node.style = event.style or ""
             node.value = _scalar(event)
         elif type(event) is yaml.AliasEvent:
-            return self._alias(node, event)
-        elif depth > _DEEPEST:
-            raise YamlError(event.start_mark.line + 1, f"this is nested over {_DEEPEST} deep")
+            node.target = self._anchors[event.anchor]
+            node.value, node.linked = node.target.value, True
+            return node
         else:
-            self._fill(node, event, depth + 1)
+            self._fill(node, event)
         if event.anchor:
             node.anchored = node.linked = True
             self._anchors[event.anchor] = node
         return node
 
-    def _alias(self, node: Node, event: Any) -> Node:
-        line = event.start_mark.line + 1
-        if not (target := self._anchors.get(event.anchor)):
-            raise YamlError(line, f"no finished anchor &{event.anchor} comes before this alias")
-        self._aliased += target.size
-        if self._aliased > _MOST_ALIASED:
-            raise YamlError(line, f"the aliases expand to over {_MOST_ALIASED:,} values")
-        node.target, node.value, node.size, node.linked = target, target.value, target.size, True
-        return node
-
-    def _fill(self, node: Node, opening: Any, depth: int) -> None:
+    def _fill(self, node: YamlNode, opening: Any) -> None:
         node.flow, node.entries = bool(opening.flow_style), []
         is_mapping = type(opening) is yaml.MappingStartEvent
         node.value = {} if is_mapping else []
         seen = set()
         event: Any
         while type(event := self._next()) not in _CLOSINGS:
-            child = self._node(event, depth)
+            child = self._node(event)
             if is_mapping:
                 key = Key(event.value if type(event) is yaml.ScalarEvent else child.value)
-                key.entry = entry = Entry(node, key, child, self._node(self._next(), depth))
+                key.entry = entry = YamlEntry(node, key, child, self._node(self._next()))
                 child = entry.node
                 if key == MERGE:
                     node.value.update(merged_in(child.value, event.start_mark.line + 1))
@@ -140,18 +144,17 @@ class Source:
                     seen.add(key)
                     node.value[key] = child.value
             else:
-                entry = Entry(node, None, None, child)
+                entry = YamlEntry(node, None, None, child)
                 node.value.append(child.value)
             node.entries.append(entry)
-            node.size += child.size
             if child.linked:
                 node.linked = True
         node.end = event.end_mark.index if node.flow else node.entries[-1].node.end
 
 
 def read_back(text: str) -> list[Any]:
-    """What `Source(text).documents()` would equal, at half the cost, for text that bide wrote."""
-    next_event = _Loader(text).get_event
+    """What `YamlSource(text).documents()` equals, at half the cost, for text that bide wrote."""
+    next_event = _events(text, lambda each: yaml.parse(each, safe_loader())).__next__
     anchors: dict[str, Any] = {}
 
     def value(event: Any) -> Any:
@@ -181,6 +184,34 @@ def read_back(text: str) -> list[Any]:
         return [value(next_event()) for _ in starts]
     except (yaml.YAMLError, KeyError) as error:
         raise YamlError(0, str(error)) from None
+
+
+def _events(text: str, parse: Callable[[str], Iterator[Any]]) -> Iterator[Any]:
+    """The parser's events, also for text with surrogate pairs.
+
+    The parser gets harmless escapes of the same length in their stead, so that no place moves.
+    Each scalar that had one then gets its true value.
+    """
+    masked = _PAIR.sub(lambda found: re.sub(r"u[dD]", "u2", found[0]), text)
+    if masked == text:
+        return parse(text)
+
+    def unmasked(event: Any) -> Any:
+        span = slice(event.start_mark.index, event.end_mark.index)
+        if type(event) is yaml.ScalarEvent and (written := text[span]) != masked[span]:
+            if event.style == '"':
+                alone = _PAIR.sub(_as_one_escape, written)
+                event.value = next(e for e in parse(alone) if type(e) is yaml.ScalarEvent).value
+            else:  # no escapes are read here, so they stand in the value as they were written
+                escapes = iter(_ESCAPE.findall(written)[-len(_ESCAPE.findall(event.value)) :])
+                event.value = _ESCAPE.sub(lambda _: next(escapes), event.value)
+        return event
+
+    return map(unmasked, parse(masked))
+
+
+def _as_one_escape(found: re.Match[str]) -> str:
+    return "\\U{:08x}".format(ord(json.loads(f'"{found[1]}"'))) if found[1] else found[0]
 
 
 def _scalar(event: Any) -> object:

@@ -1,4 +1,4 @@
-"""Write changed data back into the text that it came from.
+"""The writing of changed data back into the text that it came from.
 
 An entry that is unchanged keeps its bytes. One that has moved takes its text along, comments and
 all. Only new entries are written from data.
@@ -17,11 +17,11 @@ from bide_argo.hardening.splicer.layout import Layout, flow, is_block
 from bide_argo.hardening.splicer.scalars import spell
 from bide_argo.hardening.splicer.source import (
     MERGE,
-    Entry,
     Key,
-    Node,
-    Source,
+    YamlEntry,
     YamlError,
+    YamlNode,
+    YamlSource,
     merged_in,
     read_back,
 )
@@ -31,10 +31,10 @@ _PROPERTIES = re.compile(r"(?:&\S+\s+)?")
 _BLOCK_HEADER = re.compile(r"((?:[&!]\S*\s+)*[|>]\d?)\+?(?![-\d])")
 
 # What becomes of one entry: the old one if there is one, its key, and its new value or _GONE.
-_Change = tuple[Entry | None, str | None, Any]
+_Change = tuple[YamlEntry | None, str | None, Any]
 
 
-def splice(source: Source, documents: list[Any]) -> str:
+def splice(source: YamlSource, documents: list[Any]) -> str:
     """The text of `source`, changed to hold `documents`. It is read back before it is trusted."""
     pieces, done = [], 0
     layout = Layout(source)
@@ -55,15 +55,17 @@ def splice(source: Source, documents: list[Any]) -> str:
 
 
 class _Splicer:
-    def __init__(self, layout: Layout, root: Node, document: Any) -> None:
+    """The writer of one document's new text."""
+
+    def __init__(self, layout: Layout, root: YamlNode, document: Any) -> None:
         self.layout, self.text, self.newline = layout, layout.text, layout.newline
         self.document = document
         self.as_json = root.flow
-        self.anchors: dict[Node, Any] = {}
+        self.anchors: dict[YamlNode, Any] = {}
         """The value that each anchor has in the text written so far."""
         layout.learn_style(root)
 
-    def root(self, node: Node, new: Any) -> tuple[int, int, str]:
+    def root(self, node: YamlNode, new: Any) -> tuple[int, int, str]:
         if not is_block(node):
             return node.start, node.end, self._inline(node, new)
         spans = self.layout.spans(node)
@@ -72,7 +74,7 @@ class _Splicer:
             text = self._end_without_newline(text, node)
         return spans[0].start, spans[-1].stop, text
 
-    def _end_without_newline(self, text: str, node: Node) -> str:
+    def _end_without_newline(self, text: str, node: YamlNode) -> str:
         """Keep a last line unfinished. If a block scalar was on it, it must gain no line break."""
         while is_block(node):
             node = node.entries[-1].node
@@ -90,7 +92,7 @@ class _Splicer:
     def _surviving_keys(self) -> set[int]:
         return {id(key) for key in _keys(self.document)}
 
-    def _changes(self, node: Node, new: Any) -> list[_Change]:
+    def _changes(self, node: YamlNode, new: Any) -> list[_Change]:
         if isinstance(new, list):
             return _list_changes(node.entries, new)
         current = {key: key for key in new}
@@ -135,7 +137,7 @@ class _Splicer:
             changes[index] = (entry, key, value)
         return inherited
 
-    def _meaning(self, node: Node) -> Any:
+    def _meaning(self, node: YamlNode) -> Any:
         """What the text of a merge key's value would mean if it were written now."""
         if node.target:
             return self.anchors.get(node.target, _GONE)
@@ -149,7 +151,7 @@ class _Splicer:
 
     # Block collections. Text is in whole lines, but starts at the column of its first entry.
 
-    def _block(self, node: Node, new: Any) -> str:
+    def _block(self, node: YamlNode, new: Any) -> str:
         column = self.layout.spans(node)[0].column
         pieces = []
         for entry, key, value in self._changes(node, new):
@@ -164,11 +166,11 @@ class _Splicer:
             self.anchors[node] = new
         return "".join(pieces).lstrip()
 
-    def _lead(self, entry: Entry) -> str:
+    def _lead(self, entry: YamlEntry) -> str:
         span = self.layout.span(entry)
         return self.text[span.lead : span.start - span.column]
 
-    def _entry(self, entry: Entry, new: Any) -> str:
+    def _entry(self, entry: YamlEntry, new: Any) -> str:
         node, span, text = entry.node, self.layout.span(entry), self.text
         if not node.linked and node.value == new:
             result = text[span.start : span.stop]
@@ -187,7 +189,7 @@ class _Splicer:
             result += text[self.layout.line_end(node) : span.stop]
         return result if result[-1] in "\r\n" else result + self.newline
 
-    def _stays_inline(self, node: Node, new: Any) -> bool:
+    def _stays_inline(self, node: YamlNode, new: Any) -> bool:
         if node.target:
             return self._meaning(node) == new or not isinstance(new, dict | list)
         if node.is_collection:
@@ -197,7 +199,7 @@ class _Splicer:
         has_text = node.end > node.start and node.style not in ("|", ">")
         return has_text and not isinstance(new, dict | list)
 
-    def _comment_on_first_line(self, node: Node) -> str:
+    def _comment_on_first_line(self, node: YamlNode) -> str:
         is_short = not is_block(node) and node.style not in ("|", ">")
         found = re.compile(r"[ \t]*(#[^\r\n]*)").match(self.text, node.end) if is_short else None
         return found[1] if found else ""
@@ -222,7 +224,7 @@ class _Splicer:
 
     # Scalars, aliases and flow collections.
 
-    def _inline(self, node: Node, new: Any) -> str:
+    def _inline(self, node: YamlNode, new: Any) -> str:
         old = self.text[node.start : node.end]
         if node.target:
             return old if self._meaning(node) == new else flow(new, as_json=self.as_json)
@@ -240,7 +242,7 @@ class _Splicer:
             self.anchors[node] = new
         return result
 
-    def _flow(self, node: Node, new: Any) -> str:
+    def _flow(self, node: YamlNode, new: Any) -> str:
         text, entries = self.text, node.entries
         starts = [(entry.key_node or entry.node).start for entry in entries]
         opening = text[node.start : starts[0]]
@@ -271,7 +273,7 @@ class _Splicer:
         return json.dumps(value, indent=indent, ensure_ascii=False).replace("\n", margin)
 
 
-def _list_changes(entries: list[Entry], new: list[Any]) -> list[_Change]:
+def _list_changes(entries: list[YamlEntry], new: list[Any]) -> list[_Change]:
     """Items are matched by position if the length is the same, and otherwise by name."""
     old_names = [_name(entry.node.value) for entry in entries]
     new_names = [_name(item) for item in new]

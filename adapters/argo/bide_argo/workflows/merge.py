@@ -1,46 +1,8 @@
-"""The fields from which Argo builds a pod: their types, and how patches to them are merged."""
+"""Kubernetes' strategic merge, by which Argo applies defaults and `podSpecPatch`."""
 
 from typing import Any
 
-from bide_argo.workflows.manifest import POD_KINDS, Data
-
-_NAMED: list[Data] = [{"name": str}]
-_CONTAINER = {"name": str, "volumeMounts": _NAMED, "resources": {}, "securityContext": {}}
-_VALUES = {"parameters": [{"valueFrom": {"configMapKeyRef": {}}}], "artifacts": [{}]}
-_SHARED: Data = {"volumes": _NAMED, "hostAliases": list, "podSpecPatch": str, "executor": {}}
-_TEMPLATE: Data = {
-    **_SHARED,
-    **{kind: {} for kind in POD_KINDS},
-    "container": _CONTAINER,
-    "script": _CONTAINER,
-    "containerSet": {"containers": [_CONTAINER], "volumeMounts": _NAMED},
-    "initContainers": [_CONTAINER],
-    "sidecars": [_CONTAINER],
-    "inputs": _VALUES,
-    "outputs": _VALUES,
-}
-_HOOKS = {"*": {"arguments": _VALUES}}
-_CALL = {"inline": _TEMPLATE, "hooks": _HOOKS, "arguments": _VALUES}
-_TEMPLATE.update(steps=[[_CALL]], dag={"tasks": [_CALL]})
-_SPEC = {
-    **_SHARED,
-    "templates": [_TEMPLATE],
-    "templateDefaults": _TEMPLATE,
-    "arguments": _VALUES,
-    "hooks": _HOOKS,
-    "volumeClaimTemplates": [{"metadata": {}}],
-    "parallelism": int,
-    "retryStrategy": {},
-    "podMetadata": {"annotations": {}, "labels": {}},
-}
-WORKFLOW = {"metadata": {"namespace": str}, "spec": {**_SPEC, "workflowSpec": _SPEC}}
-CONTROLLER = {
-    "executor": _CONTAINER,
-    "mainContainer": _CONTAINER,
-    "workflowDefaults": {"spec": _SPEC},
-    "initlessPod": {},
-    "artifactRepository": {},
-}
+from bide_argo.workflows.manifest import Data
 
 # Lists that are merged item by item, with the field that tells their items apart.
 _MERGE_KEYS = {
