@@ -6,6 +6,9 @@ The expression is its own record, so it can be copied to another template or fil
 
 `own` lists the fields of the strategy that the template had. The five checksums are of what bide
 wrote in `_FIELDS`, so a field that has been edited since is known to be the user's.
+
+Argo has one counter for each strategy, so both kinds of retry share it. To count them apart would
+take a second strategy on a wrapper, and `argo retry` hangs on a DAG that has one.
 """
 
 import math
