@@ -102,7 +102,7 @@ def yaml_events(text: str | bytes) -> Iterator[Any]:
     anchors: dict[str, tuple[int, int, int]] = {}
     opened: list[tuple[str | None, int, int, int]] = []
     event: Any
-    for event in iter(safe_loader()(text).get_event, None):
+    for event in _parsed(text):
         kind = type(event)
         if kind is yaml.ScalarEvent:
             values, characters = values + 1, characters + len(event.value)
@@ -133,6 +133,17 @@ def yaml_events(text: str | bytes) -> Iterator[Any]:
             size = f"{most_values:,} values" if values > most_values else f"{LARGEST // MIB} MiB"
             raise LimitError(event.start_mark.line + 1, f"{subject} over {size}")
         yield event
+
+
+def _parsed(text: str | bytes) -> Iterator[Any]:
+    import yaml
+
+    try:
+        yield from iter(safe_loader()(text).get_event, None)
+    except yaml.MarkedYAMLError as error:  # libyaml reads ahead, so its own limit can come first
+        if error.problem_mark and "nesting depth" in str(error.problem):
+            raise LimitError(error.problem_mark.line + 1, TOO_DEEP) from None
+        raise
 
 
 def check_data(data: object, *, most_values: int = MOST_VALUES) -> None:
