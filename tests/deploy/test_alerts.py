@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from bide.kube.clock import ClusterClock
 from bide.telemetry.meter import Meters
 from bide.telemetry.metrics import registry_of
 from bide.verdicts.causes import CAUSES
@@ -36,7 +37,7 @@ def test_the_rules_are_valid():
 
 def test_the_rules_and_the_manual_name_only_what_bide_exports():
     [group] = yaml.safe_load(ALERTS.read_text())["groups"]
-    families = registry_of(Meters(), observe=False).collect()
+    families = registry_of(Meters(ClusterClock()), observe=False).collect()
     exported = {f.name + "_total" * (f.type == "counter") for f in families if "bide" in f.name}
     causes = "|".join(re.findall(r'cause=~?"([^"]+)"', ALERTS.read_text())).split("|")
 
