@@ -53,5 +53,5 @@ def test_it_does_all_its_work_and_is_refused_nothing(api, stage, install):
     assert stage.is_ended("typo")
     assert not mark(observed.get("typo")) and not mark(unlabelled.get("typo"))
     assert not unlabelled.events()
-    for words in ("forbidden", "denied", "missing permissions", "cannot "):
+    for words in ("forbidden", "denied", " WARNING ", " ERROR "):
         assert words not in server.log
