@@ -273,7 +273,7 @@ def test_a_task_whose_amount_is_no_quantity_is_invalid(flow):
     [
         ({"other": 1}, "not Flyte's configuration"),
         ({"tasks": {}, "task_resources": {"defaults": {"cpu": "lots"}}}, r"yaml:4: .*'lots'"),
-        ({"plugins": {"k8s": {"default-labels": []}}}, "default-labels must be a mapping"),
+        ({"plugins": {"k8s": {"default-labels": ["team"]}}}, "default-labels must be a mapping"),
     ],
 )
 def test_a_configuration_that_cannot_be_read_is_an_error(config, error, flow, tmp_path):

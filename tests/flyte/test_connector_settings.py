@@ -31,7 +31,7 @@ def test_a_sites_defaults_replace_flytes_however_the_file_was_saved(tmp_path, en
 def test_defaults_that_are_no_mapping_are_named(tmp_path):
     (file := tmp_path / "flyte.yaml").write_text("plugins: {k8s: {default-labels: [team]}}")
 
-    with pytest.raises(BideError, match="default-labels is not a mapping"):
+    with pytest.raises(BideError, match="default-labels must be a mapping"):
         read_defaults([file])
 
 

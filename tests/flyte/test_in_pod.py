@@ -12,7 +12,7 @@ from google.protobuf.json_format import MessageToDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bide_flyte.contract import Kind, Report
+from bide_flyte.contract import ErrorKind, Report
 from tests.flyte.serializing import template
 from tests.flyte.workflows import in_a_pod
 
@@ -45,11 +45,11 @@ def run(folder, task, kind, *, routed=True, module=in_a_pod.__name__):
 @pytest.mark.parametrize(
     ("task", "kind", "expected", "words"),
     [
-        (in_a_pod.void, "long", Kind.FINAL, "é the end"),
-        (in_a_pod.awaited, "recoverable", Kind.RECOVERABLE, "try once more"),
-        (in_a_pod.void, "no-inputs", Kind.SYSTEM, "inputs.pb"),
-        (in_a_pod.valued, "no-inputs", Kind.RECOVERABLE, "inputs.pb"),
-        (in_a_pod.isolating, "fine", Kind.FINAL, "cannot be used inside @dynamic"),
+        (in_a_pod.void, "long", ErrorKind.FINAL, "é the end"),
+        (in_a_pod.awaited, "recoverable", ErrorKind.RECOVERABLE, "try once more"),
+        (in_a_pod.void, "no-inputs", ErrorKind.SYSTEM, "inputs.pb"),
+        (in_a_pod.valued, "no-inputs", ErrorKind.RECOVERABLE, "inputs.pb"),
+        (in_a_pod.isolating, "fine", ErrorKind.FINAL, "cannot be used inside @dynamic"),
     ],
     ids=["long", "async", "system", "system-with-outputs", "isolate-in-dynamic"],
 )
@@ -75,7 +75,7 @@ def test_the_stored_error_ends_with_what_the_task_printed(tmp_path, kind):
 def test_a_module_that_cannot_be_imported_is_reported(tmp_path):
     code, report = run(tmp_path, in_a_pod.void, "fine", module="nowhere")
 
-    assert (code, report.kind) == (1, Kind.FINAL)
+    assert (code, report.kind) == (1, ErrorKind.FINAL)
     assert "No module named 'nowhere'" in report.text
 
 
@@ -96,7 +96,9 @@ def test_without_the_connector_the_body_never_runs(tmp_path):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.sampled_from(Kind), st.text(max_size=400), st.integers(1, 40), st.integers(300, 4096))
+@given(
+    st.sampled_from(ErrorKind), st.text(max_size=400), st.integers(1, 40), st.integers(300, 4096)
+)
 def test_a_report_fits_and_keeps_both_ends(kind, piece, times, room):
     text = f"start {piece * times} end"
     encoded = Report(kind, text).encode(room)

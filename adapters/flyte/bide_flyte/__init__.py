@@ -1,5 +1,23 @@
 """bide for Flyte: a task config, a decorator for native tasks, and a map that costs 1.
 
+The thin layer that translates between Flyte and bide's core is `plugin.py`, which answers the hooks
+with these files:
+
+- `pods.py` and `claimant.py` recognise Flyte's pods, and say who queues with whom.
+- `runs.py` reads what an execution says of its pods.
+- `retries.py` knows when Flyte gives up, and `endings.py` how to make it fail or retry a task.
+- `config.py` reads Flyte's configuration, and `backend.py` takes propeller's limits from it.
+- `deploy.py` adds Flyte's flags and roles to `bide manifests`.
+
+Each larger job has a folder:
+
+- `tasks` has what a user writes: `Bide`, `guarded` and `map_task`.
+- `connector_service` runs the pods of `Bide` tasks for Flyte, on the core's Runner.
+- `check` and `why` are Flyte's parts in the commands of those names.
+
+Two modules are named from outside, and cannot move: `in_pod.py` runs inside a `Bide` task's pod,
+and `connector.py` hosts the connector in flytekit's server. `contract.py` is what they share.
+
 Every `bide` command imports this package, and flytekit takes seconds to load. So each name is
 loaded when it is first asked for.
 """

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-untyped", allow-subclassing-any
-"""Hosts bide's connector in flytekit's own server:
+"""The module that hosts bide's connector in flytekit's own server:
 
     BIDE_NAMESPACES=team-development pyflyte serve connector --modules bide_flyte.connector
 
@@ -35,6 +35,8 @@ T = TypeVar("T")
 
 
 class _Connector(AsyncConnectorBase):
+    """bide's connector, in the form that flytekit's server hosts."""
+
     name = "bide"
 
     def __init__(

@@ -28,7 +28,9 @@ _HEADER = "flytekit-error/1 "
 _GAP = b"\n    [... cut to fit; the whole text is in the attempt's error.pb ...]\n"
 
 
-class Kind(StrEnum):
+class ErrorKind(StrEnum):
+    """The kind of an error that flytekit caught, which says who pays for a retry."""
+
     FINAL = "final"
     RECOVERABLE = "recoverable"  # from the task's own retries
     SYSTEM = "system"  # from the platform's budget
@@ -38,7 +40,7 @@ class Kind(StrEnum):
 class Report:
     """An error that flytekit caught, as the container's termination message."""
 
-    kind: Kind
+    kind: ErrorKind
     text: str
 
     def encode(self, room: int) -> bytes:
@@ -56,4 +58,4 @@ class Report:
         if not message.startswith(_HEADER):
             return None
         kind, _, text = message.removeprefix(_HEADER).partition("\n")
-        return cls(Kind(kind), text) if kind in tuple(Kind) else None
+        return cls(ErrorKind(kind), text) if kind in tuple(ErrorKind) else None

@@ -21,7 +21,7 @@ from flytekit.core.constants import ERROR_FILE_NAME
 from flytekit.tools.module_loader import load_object_from_module
 
 from bide.adapter import BideError
-from bide_flyte.contract import LAST_WORDS, REPORT_BYTES, REPORT_PATH, TASK_TYPE, Kind, Report
+from bide_flyte.contract import LAST_WORDS, REPORT_BYTES, REPORT_PATH, TASK_TYPE, ErrorKind, Report
 
 __all__ = ["resolver"]
 
@@ -32,6 +32,8 @@ _CAUGHT = re.compile(r"Exception when executing task|!! Begin [\w -]+ Captured b
 
 
 class _Resolver:
+    """The task resolver that a `Bide` task's command names."""
+
     _flyte_reads_errors = False
 
     def load_task(self, loader_args: list[str]) -> Any:
@@ -60,11 +62,11 @@ class _Resolver:
             return
         error = ErrorDocument.FromString(error_file.read_bytes()).error
         if error.kind != ContainerError.RECOVERABLE:
-            kind = Kind.FINAL
+            kind = ErrorKind.FINAL
         elif error.origin == ExecutionError.SYSTEM and not self._flyte_reads_errors:
-            kind = Kind.SYSTEM
+            kind = ErrorKind.SYSTEM
         else:
-            kind = Kind.RECOVERABLE
+            kind = ErrorKind.RECOVERABLE
         report = Report(kind, error.message).encode(int(os.environ[REPORT_BYTES]))
         Path(os.environ[REPORT_PATH]).write_bytes(report)
 

@@ -21,10 +21,24 @@ from bide.adapter import (
     parse_duration,
 )
 from bide_flyte.pods import ENGINE
-from bide_flyte.why.nodes import Graph, Node, NodeStatus, Phase, Status, pod_name, unique_id
+from bide_flyte.why.nodes import (
+    NodePhase,
+    NodeSpec,
+    NodeStatus,
+    WorkflowSpec,
+    WorkflowStatus,
+    pod_name,
+    unique_id,
+)
 
 _ENDED = (3, 5, 6)  # a workflow's phases: succeeded, failed and aborted
-_OVER = (Phase.FAILING, Phase.FAILED, Phase.TIMING_OUT, Phase.TIMED_OUT, Phase.SUCCEEDED)
+_OVER = (
+    NodePhase.FAILING,
+    NodePhase.FAILED,
+    NodePhase.TIMING_OUT,
+    NodePhase.TIMED_OUT,
+    NodePhase.SUCCEEDED,
+)
 # Stands between a dynamic node and the nodes that it makes, but not in their names.
 _DYNAMIC = "dynamic-node"
 # The status can claim any number of attempts and branches, and each name costs a hash.
@@ -36,20 +50,20 @@ _ATTEMPT_ENDED = Standing(given_up="Flyte has given up this attempt")
 
 
 class _FlyteWorkflow(Fields, frozen=True):
-    """It has no `spec` where the backend offloads that to storage."""
+    """An execution. It has no `spec` where the backend offloads that to storage."""
 
     metadata: Metadata
-    spec: Graph | None = None
-    sub_workflows: dict[str, Graph] | None = None
-    status: Status = Status()
+    spec: WorkflowSpec | None = None
+    sub_workflows: dict[str, WorkflowSpec] | None = None
+    status: WorkflowStatus = WorkflowStatus()
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Located:
     """A node or a map's item. `node` is None where its definition is not in the object."""
 
     unique: str
-    node: Node | None
+    node: NodeSpec | None
     status: NodeStatus
     # Whether it has ended, or a node above it has.
     over: bool
@@ -87,13 +101,13 @@ class _Walk:
     def __init__(self, workflow: _FlyteWorkflow, indexes: Sequence[int]) -> None:
         self._workflow, self._indexes = workflow, indexes
 
-    def places(self) -> Iterator[_Place]:
-        top = _Place("", None, NodeStatus(), over=False)
+    def places(self) -> Iterator[_Located]:
+        top = _Located("", None, NodeStatus(), over=False)
         return self._beneath(top, self._workflow.spec, self._workflow.status.node_status or {})
 
     def _beneath(
-        self, parent: _Place, graph: Graph | None, statuses: Mapping[str, NodeStatus]
-    ) -> Iterator[_Place]:
+        self, parent: _Located, graph: WorkflowSpec | None, statuses: Mapping[str, NodeStatus]
+    ) -> Iterator[_Located]:
         if _DYNAMIC in statuses:
             graph, statuses = None, statuses[_DYNAMIC].sub_node_status or {}
         for key, status in statuses.items():
@@ -106,12 +120,12 @@ class _Walk:
                 yield from self._beneath(place, self._graph(place), status.sub_node_status)
             yield place
 
-    def _graph(self, place: _Place) -> Graph | None:
+    def _graph(self, place: _Located) -> WorkflowSpec | None:
         """The sub-workflow that a node runs."""
         inner = place.node.workflow if place.node else None
         return (self._workflow.sub_workflows or {}).get(inner.sub_workflow_ref) if inner else None
 
-    def _items(self, place: _Place) -> Iterator[_Place]:
+    def _items(self, place: _Located) -> Iterator[_Located]:
         items, array = place.status.items, place.node.array if place.node else None
         assert items
         for index in self._indexes:
@@ -135,24 +149,24 @@ def _lineage(key: str, statuses: Mapping[str, NodeStatus]) -> list[str]:
     return keys
 
 
-def _inner(parent: _Place, key: str, node: Node | None, status: NodeStatus) -> _Place:
+def _inner(parent: _Located, key: str, node: NodeSpec | None, status: NodeStatus) -> _Located:
     unique = unique_id(parent.unique, parent.status.attempts, key)
-    return _Place(unique, node, status, parent.over or status.phase in _OVER)
+    return _Located(unique, node, status, parent.over or status.phase in _OVER)
 
 
-def _node_in(graph: Graph | None, key: str) -> Node | None:
+def _node_in(graph: WorkflowSpec | None, key: str) -> NodeSpec | None:
     if graph and graph.on_failure and graph.on_failure.id == key:
         return graph.on_failure
     return (graph.nodes or {}).get(key) if graph else None
 
 
-def _attempts(execution: str, place: _Place) -> Iterator[tuple[str, Standing]]:
+def _attempts(execution: str, place: _Located) -> Iterator[tuple[str, Standing]]:
     """The name and standing of each pod that the node has had."""
     status, node = place.status, place.node
     for number in range(max(0, status.attempts - _EARLIER_ATTEMPTS), status.attempts):
         yield pod_name(execution, place.unique, number), _ATTEMPT_ENDED
     name = pod_name(execution, place.unique, status.attempts)
-    if place.over or status.phase == Phase.RETRYABLE_FAILURE:
+    if place.over or status.phase == NodePhase.RETRYABLE_FAILURE:
         yield name, _ATTEMPT_ENDED
         return
     allowed = None if node is None else node.retry.min_attempts if node.retry else 1
@@ -160,7 +174,7 @@ def _attempts(execution: str, place: _Place) -> Iterator[tuple[str, Standing]]:
     yield name, Standing(attempt=attempt, deadline=_timeout(node, status) if node else None)
 
 
-def _timeout(node: Node, status: NodeStatus) -> float | None:
+def _timeout(node: NodeSpec, status: NodeStatus) -> float | None:
     """When the node's `timeout` ends this attempt. Waiting counts against it."""
     limits = (
         (epoch(status.attempt_started_at), _seconds(node.execution_deadline)),

@@ -1,5 +1,6 @@
 """What an adapter needs to add a command or a flag, and to read a file within the limits."""
 
+from bide.address import parse_address
 from bide.commands.options import add_policy_options, policy_from, site_policy_from
 from bide.commands.text import plain
 from bide.limits import (
@@ -20,6 +21,7 @@ __all__ = [
     "add_policy_options",
     "check_data",
     "load_yaml",
+    "parse_address",
     "plain",
     "policy_from",
     "read_input",

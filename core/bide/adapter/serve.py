@@ -4,7 +4,7 @@ from bide.control.ratelimit import Cap
 from bide.control.recorder import Reporter
 from bide.control.server import Server
 from bide.kube import ApiError, Client, Informer, api_path, core_path
-from bide.kube.backoff import pause_after, persist
+from bide.kube.backoff import persist
 from bide.runner import Attempt, Phase, Runner, RunnerError
 
 __all__ = [
@@ -20,6 +20,5 @@ __all__ = [
     "Server",
     "api_path",
     "core_path",
-    "pause_after",
     "persist",
 ]

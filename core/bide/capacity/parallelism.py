@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-__all__ = ["Account", "Charge", "Graph", "Node", "Starvation", "account"]
+__all__ = ["Accounting", "Charge", "Graph", "Node", "Starvation", "account"]
 
 
 class Charge(enum.Enum):
@@ -67,7 +67,7 @@ class Starvation:
 
 
 @dataclass(frozen=True)
-class Account:
+class Accounting:
     """What a graph can take, given its budget."""
 
     costs: Mapping[str, int | None]
@@ -79,8 +79,8 @@ class Account:
     starving: tuple[Starvation, ...]
 
 
-def account(graph: Graph, budget: int | None = None) -> Account:
-    """Account for `graph` under `budget` slots, or under none.
+def account(graph: Graph, budget: int | None = None) -> Accounting:
+    """Accounting for `graph` under `budget` slots, or under none.
 
     Raises ValueError for a limit below 1, a repeated or unknown name, or a cycle.
     """
@@ -89,7 +89,7 @@ def account(graph: Graph, budget: int | None = None) -> Account:
     books = _Books(_bound(budget))
     demand = books.demand(graph, range(len(graph.nodes)))
     books.find_starving(graph, (), 0)
-    return Account(
+    return Accounting(
         costs={node.name: _number(books.cost(node)) for node in graph.nodes},
         demand=_number(demand),
         ceiling=_number(books.ceiling(graph)),
@@ -114,7 +114,7 @@ def _width(node: Node) -> float:
 
 
 class _Books:
-    """One accounting. Each graph is measured once, however many nodes share it."""
+    """The working of `account`. Each graph is measured once, however many nodes share it."""
 
     def __init__(self, budget: float) -> None:
         self.budget = budget

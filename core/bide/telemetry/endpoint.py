@@ -1,33 +1,23 @@
 """The port of `--metrics`. It answers from the server's own loop, so a stuck loop fails a probe."""
 
 import argparse
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NamedTuple
 
 from aiohttp import web
 
+from bide.address import Address, parse_address
 from bide.errors import BideError
 from bide.telemetry.meter import Meters
-
-_ADDRESS = re.compile(r"(?:(\[[0-9a-fA-F:.]+\]|[-\w.]*):)?([0-9]{1,5})", re.ASCII)
-
-
-class Address(NamedTuple):
-    # Empty for every interface.
-    host: str
-    port: int
 
 
 def address(text: str) -> Address:
     """The argparse type of `[HOST:]PORT`."""
-    found = _ADDRESS.fullmatch(text.strip())
-    if not found or not 0 < int(found[2]) < 65536:
+    if not (found := parse_address(text)) or not found.port:
         raise argparse.ArgumentTypeError(
             f"{text!r} is no address; write 9090 for loopback, or :9090 for every interface"
         )
-    return Address("127.0.0.1" if found[1] is None else found[1].strip("[]"), int(found[2]))
+    return found
 
 
 @asynccontextmanager

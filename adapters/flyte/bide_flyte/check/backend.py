@@ -1,104 +1,32 @@
-"""Flyte's backend configuration, as far as it shapes pods or bide depends on it."""
+"""The findings about Flyte's configuration: what in it keeps bide from protecting a task."""
 
-import json
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from bide.adapter import (
-    DurationError,
-    Policy,
-    QuantityError,
-    format_duration,
-    parse_duration,
-    parse_quantity,
-)
+from bide.adapter import Policy, format_duration
 from bide.adapter.check import BACKEND, Finding, Place
-from bide_flyte.backend import Backend, SettingError, read_configs
+from bide_flyte.backend import Backend
+from bide_flyte.config import FlyteConfig
 from bide_flyte.contract import TASK_TYPE
 
 _CONNECTORS = "plugins.connector-service"
 _PULL_GRACE = "plugins.k8s.image-pull-backoff-grace-period"
-_WORDS = {dict: "a mapping", list: "a list", str: "a string", int: "a whole number"}
 # At one poll in five seconds, an outage of over an hour.
 _ENOUGH_FAILURES = 1000
 # The Watcher replaces a pod about this many seconds before Flyte would give up on its pull.
 _MARGIN = 20.0
-_SYSTEM_RETRIES = "propeller.node-config.max-node-retries-system-failures"
 
 
-class Settings:
-    """As in Flyte, the last file wins, and the case of a setting's name does not matter."""
+class CheckedConfig(FlyteConfig):
+    """Flyte's configuration, with the findings that each kind of task has about it."""
 
     def __init__(self, files: Sequence[Path]) -> None:
-        self.given = bool(files)
-        self._files = files
-        self._configs = [(file, config) for file in files for config in read_configs(file)]
-        flag = self.get("propeller.node-config.ignore-retry-cause")
-        self.ignores_retry_cause = flag.lower() in ("true", "t", "1")
-
-    def get(self, path: str, kind: type = str) -> Any:
-        """The setting, or else the empty value of its kind."""
-        values = [value for _, value in self._find(path)]
-        if kind is str and values and isinstance(values[-1], int | float):
-            return str(values[-1])
-        if kind is int and values and str(values[-1]).isdecimal():
-            return int(values[-1])
-        if not all(isinstance(value, kind) for value in values):
-            raise SettingError(f"{self.place(path)}: {path} must be {_WORDS[kind]}")
-        if kind is dict:
-            return {key: each for value in values for key, each in value.items()}
-        return values[-1] if values else kind()
-
-    def quantity(self, path: str) -> str:
-        """Empty for one that is not set, or is 0."""
-        try:
-            return value if (value := self.get(path)) and parse_quantity(value) else ""
-        except QuantityError as error:
-            raise SettingError(f"{self.place(path)}: {path}: {error}") from None
-
-    def seconds(self, path: str, default: float) -> float:
-        try:
-            text = self.get(path)
-            return (
-                parse_duration(text).total_seconds()
-                if text.strip("0smh")
-                else 0
-                if text
-                else default
-            )
-        except DurationError as error:
-            raise SettingError(f"{self.place(path)}: {path}: {error}") from None
-
-    def place(self, path: str) -> Place:
-        """The setting's line, or that of the nearest section that could hold it."""
-        names = path.split(".")
-        while names and not (found := self._find(".".join(names))):
-            names.pop()
-        file = found[-1][0] if names else self._files[-1]
-        content = file.read_bytes()
-        text, position = content.decode(json.detect_encoding(content), errors="replace"), 0
-        for name in names:
-            key = re.compile(rf"""^[^#\n]*?(?<![\w-]){re.escape(name)}["']?\s*:""", re.I | re.M)
-            if match := key.search(text, text.rfind("\n", 0, position) + 1):
-                position = match.end()
-        return Place(str(file), text.count("\n", 0, position) + 1)
-
-    def _find(self, path: str) -> list[tuple[Path, Any]]:
-        found: list[tuple[Path, Any]] = list(self._configs)
-        for name in path.lower().split("."):
-            found = [
-                (file, value)
-                for file, section in found
-                if isinstance(section, dict)
-                for key, value in section.items()
-                if str(key).lower() == name and value is not None
-            ]
-        return found
+        super().__init__(files)
+        self.backend = Backend.of(self)
 
     def _finding(self, path: str, message: str, fix: str) -> Finding:
-        return Finding(BACKEND, self.place(path), path, message, fix)
+        file, line = self.line_of(path)
+        return Finding(BACKEND, Place(str(file), line), path, message, fix)
 
     def for_routing(self) -> Iterator[Finding]:
         """What keeps `Bide` tasks from reaching the connector."""
@@ -136,13 +64,9 @@ class Settings:
         A pull waits through Flyte's grace on each attempt. On the last, the Watcher spends the
         system retries on new pods, unless `is_replaced` is false.
         """
-        grace = self.seconds(_PULL_GRACE, Backend.pull_grace)
-        spare = (
-            self.get(_SYSTEM_RETRIES, int) if self.get(_SYSTEM_RETRIES) else Backend.system_retries
-        )
-        replaced = (
-            min(spare, policy.resubmits) if is_replaced and not self.ignores_retry_cause else 0
-        )
+        grace, ignores_cause = self.backend.pull_grace, self.backend.ignore_retry_cause
+        spare = min(self.backend.system_retries, policy.resubmits)
+        replaced = spare if is_replaced and not ignores_cause else 0
         longest = attempts * grace + replaced * (grace - min(_MARGIN, grace / 2))
         if longest < (wanted := policy.pull_grace.total_seconds()):
             message = (
@@ -150,7 +74,7 @@ class Settings:
                 f"retries={attempts - 1} waits about {format_duration(longest)} in all, "
                 f"and fails before pull_grace={format_duration(wanted)} is over"
             )
-            if self.ignores_retry_cause:
+            if ignores_cause:
                 message += ", and under ignore-retry-cause the Watcher cannot replace the pod"
             fix = f"Set it to {format_duration(wanted)} or more: the Watcher ends hopeless pulls."
             yield self._finding(_PULL_GRACE, message, fix)

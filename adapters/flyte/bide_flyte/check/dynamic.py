@@ -73,6 +73,8 @@ def read_body(task: Any) -> Body:
 
 
 class _Search:
+    """A search for the entities that a function names, and the functions that it calls."""
+
     def __init__(self, function: Any) -> None:
         self._function, self._body = function, Body()
         self._package = str(function.__module__).partition(".")[0]

@@ -24,10 +24,10 @@ from flytekit.remote.remote_callable import RemoteEntity
 
 from bide.adapter.check import EVICTION, Budget, Note, Place, Plan, State, Step
 from bide.adapter.parallelism import Charge, Graph, Node
-from bide_flyte.backend import SettingError
 from bide_flyte.check.dynamic import read_body
 from bide_flyte.check.lines import call_lines
-from bide_flyte.check.tasks import Launch, Tasks, Use
+from bide_flyte.check.tasks import Launch, Tasks, TaskUse
+from bide_flyte.config import SettingError
 from bide_flyte.tasks.cost import array_node
 
 _MAPS = (ArrayNodeMapTask, MapPythonTask, ArrayNode)
@@ -36,6 +36,8 @@ _MODES = PythonFunctionTask.ExecutionBehavior
 
 
 class Planner:
+    """The builder of one workflow's plan."""
+
     def __init__(self, plan: Plan, launch: Launch, opened: set[int] | None = None) -> None:
         """`opened` has the id of each dynamic task that has been looked into."""
         self._plan, self._launch, self._settings = plan, launch, launch.settings
@@ -118,7 +120,7 @@ class Planner:
             result = Node(name=name, body=0)
         elif isinstance(entity, PythonTask):
             home = place_of(getattr(entity, "_run_task", entity), step.place)
-            self._task(Use(entity, node, step, Step(_written(entity), home), maps, mapper))
+            self._task(TaskUse(entity, node, step, Step(_written(entity), home), maps, mapper))
         else:
             self._unseen(step, f"it is a {type(entity).__name__}")
         self._steps[graph, name] = step
@@ -164,7 +166,7 @@ class Planner:
             "costs 1, which --flyte-config would show."
         )
 
-    def _task(self, use: Use) -> None:
+    def _task(self, use: TaskUse) -> None:
         self._tasks.add(use)
         mode = getattr(use.written, "execution_mode", None)
         if mode == _MODES.DYNAMIC:

@@ -18,7 +18,7 @@ from flytekit.models.task import Resources
 
 from bide.adapter import parse_quantity
 from bide.adapter.check import UNKNOWN, Manifest, Need, PlannedPod, Step
-from bide_flyte.check.backend import Settings
+from bide_flyte.check.backend import CheckedConfig
 
 _K8S = "plugins.k8s"
 _NAMES = {
@@ -40,7 +40,7 @@ _NO_CONFIG = "The backend was taken to have Flyte's defaults; --flyte-config giv
 
 
 class _AnyImage(ImageConfig):
-    """Claims to have every image, as flytekit would otherwise build each ImageSpec."""
+    """An image builder that claims to have every image, so that flytekit builds none."""
 
     def find_image(self, name: str) -> Image:
         return _IMAGE
@@ -65,8 +65,10 @@ class _Draft:
     is_container: bool
 
 
-class Pods:
-    def __init__(self, settings: Settings) -> None:
+class PodBuilder:
+    """The builder of the pod that Flyte would create for a task."""
+
+    def __init__(self, settings: CheckedConfig) -> None:
         self._settings = settings
         self._gpu = settings.get(f"{_K8S}.gpu-resource-name") or "nvidia.com/gpu"
         self._knows_resources = bool(settings.get("task_resources", dict))
@@ -211,13 +213,13 @@ class Pods:
             "nodeSelector": get(f"{_K8S}.default-node-selector", dict),
         }
         spec = _merged(added, {**defaults, **spec})
-        if get(f"{_K8S}.enable-host-networking-pod").lower() == "true":
+        if get(f"{_K8S}.enable-host-networking-pod", bool):
             spec["hostNetwork"] = True
         shared = {key: value for key, value in under.items() if not key.endswith("ontainers")}
         metadata = {
             key: {
                 **base.get("metadata", {}).get(key, {}),
-                **get(f"{_K8S}.default-{key}", dict),
+                **self._settings.strings(f"{_K8S}.default-{key}"),
                 **own,
             }
             for key, own in draft.metadata.items()

@@ -11,7 +11,7 @@ from typing import Any
 
 from bide.adapter import BideError
 from bide.adapter.check import Place, Plan, Reader
-from bide_flyte.check.backend import Settings
+from bide_flyte.check.backend import CheckedConfig
 from bide_flyte.pods import ENGINE
 
 _VERSION = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
@@ -19,8 +19,10 @@ _DEFAULT_PARALLELISM = 25
 
 
 class FlyteReader(Reader):
+    """The reader that finds Flyte's workflows and launch plans for `bide check`."""
+
     def __init__(self, args: argparse.Namespace) -> None:
-        self._settings = Settings([Path(file) for file in args.flyte_config])
+        self._settings = CheckedConfig([Path(file) for file in args.flyte_config])
         self._version = None
         if args.flyte_version is not None:
             if not (found := _VERSION.match(str(args.flyte_version))):

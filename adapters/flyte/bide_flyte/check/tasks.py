@@ -17,10 +17,10 @@ from bide.adapter import (
     read_stored,
 )
 from bide.adapter.check import BACKEND, EVICTION, INVALID, Manifest, Plan, State, Step
-from bide_flyte.backend import SettingError
-from bide_flyte.check.backend import Settings
-from bide_flyte.check.pods import Pods
+from bide_flyte.check.backend import CheckedConfig
+from bide_flyte.check.pods import PodBuilder
 from bide_flyte.check.protection import NativeTask
+from bide_flyte.config import SettingError
 from bide_flyte.contract import TASK_TYPE
 from bide_flyte.tasks.items import lost_options
 from bide_flyte.tasks.map import map_task
@@ -32,7 +32,7 @@ _ONE_POD = {"python-task", "container", "raw-container", "sidecar", "container_a
 class Launch:
     """How a workflow is started, and on what."""
 
-    settings: Settings
+    settings: CheckedConfig
     version: tuple[int, ...] | None
     max_parallelism: int | None
     account: str
@@ -46,7 +46,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Use:
+class TaskUse:
     """A task, and the node that runs it."""
 
     task: Any
@@ -70,11 +70,13 @@ class Use:
 
 
 class Tasks:
+    """The part of a planner that adds each task's pod and findings to the plan."""
+
     def __init__(self, plan: Plan, launch: Launch) -> None:
         self._plan, self._launch, self._settings = plan, launch, launch.settings
-        self._pods = Pods(launch.settings)
+        self._pods = PodBuilder(launch.settings)
 
-    def add(self, use: Use) -> None:
+    def add(self, use: TaskUse) -> None:
         task, step = use.task, use.step
         if task.task_type not in _ONE_POD:
             self._add_plugins(use)
@@ -110,7 +112,7 @@ class Tasks:
         else:
             self._add_native(use, metadata)
 
-    def _add_plugins(self, use: Use) -> None:
+    def _add_plugins(self, use: TaskUse) -> None:
         """A task that an operator or a service runs. At most, the Watcher reports on its pods."""
         reason, own = f"Flyte's {use.task.task_type} plugin runs it", use.task.metadata
         self._plan.note(use.step, f"not checked: {reason}")
@@ -121,7 +123,7 @@ class Tasks:
                 use.call, State.NOT_CHECKED, f"{reason}, and bide steers none of its pods"
             )
 
-    def _add_connected(self, use: Use) -> None:
+    def _add_connected(self, use: TaskUse) -> None:
         if self._settings.given:
             self._plan.findings += self._settings.for_connector()
         if self._launch.is_before(1, 16, 7):
@@ -135,7 +137,7 @@ class Tasks:
         else:
             self._plan.rate(use.call, State.PROTECTED)
 
-    def _add_native(self, use: Use, metadata: Manifest) -> None:
+    def _add_native(self, use: TaskUse, metadata: Manifest) -> None:
         stored = metadata["annotations"].get(POLICY_ANNOTATION)
         native = NativeTask(
             use.written,
@@ -160,7 +162,7 @@ class Tasks:
         """Flyte pays for a pod that is deleted, but charges the user when its node evicts it."""
         which = (
             "any eviction"
-            if self._settings.ignores_retry_cause
+            if self._settings.backend.ignore_retry_cause
             else "an eviction under node pressure"
         )
         message = (
@@ -173,7 +175,7 @@ class Tasks:
         else:
             self._plan.find(EVICTION, step, message, native.fix)
 
-    def _attempts(self, use: Use) -> int:
+    def _attempts(self, use: TaskUse) -> int:
         """As in Flyte's compiler, retries of 0 are retries that are not set."""
         for metadata in filter(
             None, (getattr(use.task, "sub_node_metadata", None), use.node.metadata)
@@ -182,7 +184,7 @@ class Tasks:
                 return int(retries) + 1
         if use.task.metadata.retries:
             return int(use.task.metadata.retries) + 1
-        return max(1, int(self._settings.get("propeller.node-config.default-max-attempts", int)))
+        return max(1, self._settings.backend.default_attempts)
 
     def _has_connector(self) -> bool:
         is_unrouted = self._settings.given and any(self._settings.for_connector())

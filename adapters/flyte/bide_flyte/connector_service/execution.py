@@ -1,6 +1,5 @@
 """An execution as the cluster has it. The connector believes this, and never a caller."""
 
-import asyncio
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from bide.adapter import BideError, Fields, Metadata
-from bide.adapter.serve import ApiError, Client, pause_after
+from bide.adapter import UNREADABLE, BideError, Fields, Metadata
+from bide.adapter.serve import ApiError, Client, api_path, persist
 
 KIND = "flyteworkflow"
 _GROUP = "flyte.lyft.com/v1alpha1"
@@ -29,12 +28,16 @@ class Refusal(BideError):
 
 
 class _Id(Struct):
+    """The identifier of a task or an execution."""
+
     project: str = ""
     domain: str = ""
     name: str = ""
 
 
 class _NodeStatus(Fields, frozen=True):
+    """A node's phase and attempt, and the nodes beneath it."""
+
     phase: int = 0
     attempts: int = 0
     sub_node_status: "dict[str, _NodeStatus | None] | None" = None
@@ -47,30 +50,42 @@ class _NodeStatus(Fields, frozen=True):
 
 
 class _Status(Fields, frozen=True):
+    """An execution's phase, and its nodes' statuses."""
+
     phase: int = 0
     data_dir: str = ""
     node_status: dict[str, _NodeStatus | None] | None = None
 
 
 class _RunAs(Struct):
+    """The identity that an execution runs as."""
+
     k8s_service_account: str = ""
 
 
 class _Security(Struct):
+    """An execution's security context."""
+
     run_as: _RunAs | None = None
 
 
 class _Task(Fields, frozen=True):
+    """A registered task, with its pod template if it has one."""
+
     id: _Id | None = None
     k8s_pod: dict[str, Any] | None = msgspec.field(name="k8sPod", default=None)
 
 
 class _Node(Fields, frozen=True):
+    """A node's task, and the pod template that overrides the task's."""
+
     task: str = ""
     pod_template: dict[str, Any] | None = None
 
 
 class _Graph(Struct):
+    """The nodes of a workflow or a sub-workflow."""
+
     nodes: dict[str, _Node] | None = None
 
 
@@ -108,7 +123,7 @@ class Execution(Fields, frozen=True):
         for name, attempt in zip(steps[::2], steps[1::2], strict=False):
             if not (node := nodes.get(name)):
                 break
-            retried = attempt.isdecimal() and node.attempts > int(attempt)
+            retried = attempt.isdecimal() and len(attempt) < 10 and node.attempts > int(attempt)
             if retried or node.phase in _NODE_GIVEN_UP:
                 return True
             nodes = node.children
@@ -149,18 +164,25 @@ async def read_execution(client: Client, namespace: str, name: str) -> Execution
     """None if there is none. Waits through an outage of the API server, until it is cancelled."""
     if not _NAME.fullmatch(name):
         return None
-    path, failures, doubts = f"/apis/{_GROUP}/namespaces/{namespace}/{KIND}s/{name}", 0, 0
-    while True:
-        try:
-            return msgspec.json.decode(await client.get(path), type=Execution)
-        except msgspec.DecodeError as error:
-            raise Refusal(f"execution {namespace}/{name} cannot be read: {error}") from None
-        except ApiError as error:
-            details = error.status.details
-            if error.code == 404 and details and details.kind:
-                return None
-            doubts += not error.can_clear
-            if doubts > _DOUBTS:
-                raise Refusal(f"the connector cannot check the execution: {error}") from None
-            failures += 1
-            await asyncio.sleep(pause_after(error, failures, longest=2))
+    doubts = 0
+
+    def can_clear(error: ApiError) -> bool:
+        nonlocal doubts
+        doubts += not error.can_clear
+        return not _is_absent(error) and doubts <= _DOUBTS
+
+    try:
+        path = api_path(_GROUP, f"{KIND}s", namespace, name)
+        body = await persist(lambda: client.get(path), can_clear=can_clear)
+        return msgspec.json.decode(body, type=Execution)
+    except UNREADABLE as error:
+        raise Refusal(f"execution {namespace}/{name} cannot be read: {error}") from None
+    except ApiError as error:
+        if _is_absent(error):
+            return None
+        raise Refusal(f"the connector cannot check the execution: {error}") from None
+
+
+def _is_absent(error: ApiError) -> bool:
+    """Whether the object is missing. A 404 for a resource that is not served names no kind."""
+    return error.code == 404 and bool(error.status.details and error.status.details.kind)

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-untyped"
-"""From Flyte's Create request to a pod. Flyte builds the spec, and leaves the rest to us."""
+"""The pod for a Create request. Flyte builds the spec, and leaves the rest to the connector."""
 
 import base64
 import re
@@ -36,6 +36,8 @@ _MESSAGE_BYTES, _POD_MESSAGE_BYTES = 4096, 12 * 1024
 
 @dataclass(frozen=True)
 class TaskPod:
+    """A task's pod, as the Runner is given it."""
+
     manifest: dict[str, Any]
     main_container: str
     policy: Policy

@@ -1,7 +1,6 @@
 """The connector's part in `bide serve`. Every `bide` command loads this, so it imports little."""
 
 import argparse
-import re
 from collections.abc import Coroutine
 from typing import Any
 
@@ -16,11 +15,11 @@ from bide.adapter import (
     diagnose_builtin,
     excerpt,
 )
-from bide_flyte.contract import PRIMARY_ANNOTATION, SYSTEM_ERROR, Kind, Report
+from bide.adapter.commands import parse_address
+from bide_flyte.contract import PRIMARY_ANNOTATION, SYSTEM_ERROR, ErrorKind, Report
 
 DEFAULT_ADDRESS = "127.0.0.1:8000"
 
-_ADDRESS = re.compile(r"(?:(\[[0-9a-fA-F:.]+\]|[-\w.]+):)?([0-9]{1,5})", re.ASCII)
 _SYSTEM_ERROR = Cause(
     SYSTEM_ERROR,
     "flytekit failed outside the task's own code.",
@@ -71,16 +70,20 @@ def diagnose_system_error(observation: Observation) -> Diagnosis | None:
     for status in pod.status.container_statuses:
         ended = status.state.terminated if status.name == primary else None
         report = Report.decode(ended.message) if ended else None
-        if report and report.kind is Kind.SYSTEM and diagnose_builtin(observation).cause is EXITED:
+        if (
+            report
+            and report.kind is ErrorKind.SYSTEM
+            and diagnose_builtin(observation).cause is EXITED
+        ):
             hint = "If this repeats, check that the pod can reach Flyte's storage."
             return Diagnosis(_SYSTEM_ERROR, excerpt(report.text, 300), hint)
     return None
 
 
 def _address(text: str) -> str:
-    found = _ADDRESS.fullmatch(text.strip())
-    if not found or int(found[2]) > 65535:
+    """The type of `--connector`. It has no authentication, so the host may not be left empty."""
+    if not (found := parse_address(text)) or not found.host:
         raise argparse.ArgumentTypeError(
             f"{text!r} is no address; write 8000 for loopback, or 0.0.0.0:8000 for every interface"
         )
-    return f"{found[1] or '127.0.0.1'}:{int(found[2])}"
+    return str(found)

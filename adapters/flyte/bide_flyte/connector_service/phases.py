@@ -1,11 +1,11 @@
 # mypy: disable-error-code="import-untyped"
-"""From an attempt to the phase and the message that Flyte shows."""
+"""The phase and the message that Flyte shows for an attempt."""
 
 from flyteidl.core.execution_pb2 import TaskExecution
 
 from bide.adapter import MESSAGE_PREFIX, Action, causes
 from bide.adapter.serve import Attempt, Phase
-from bide_flyte.contract import LAST_WORDS, SYSTEM_ERROR, Kind, Report
+from bide_flyte.contract import LAST_WORDS, SYSTEM_ERROR, ErrorKind, Report
 
 Shown = tuple["TaskExecution.Phase", str]
 
@@ -63,9 +63,9 @@ def _result(attempt: Attempt, has_outputs: bool) -> Shown:
         if has_outputs:
             # This is how a native pod ends too: Flyte finds `error.pb`, and judges it in full.
             return TaskExecution.SUCCEEDED, ""
-        again = report.kind is Kind.RECOVERABLE
+        again = report.kind is ErrorKind.RECOVERABLE
         phase = TaskExecution.RETRYABLE_FAILED if again else TaskExecution.FAILED
-        whose = "flytekit" if report.kind is Kind.SYSTEM else "the task"
+        whose = "flytekit" if report.kind is ErrorKind.SYSTEM else "the task"
         message = f"{MESSAGE_PREFIX}{verdict.cause}: {whose} raised an error.\n{report.text}"
         return phase, message + ("" if LAST_WORDS in message else _last_words(attempt.log_tail))
     if attempt.phase is Phase.SUCCEEDED:

@@ -4,7 +4,7 @@ from typing import Self
 
 import msgspec
 
-from bide.adapter import BideError
+from bide.adapter import UNREADABLE, BideError
 
 FORMAT_VERSION = 1
 
@@ -14,10 +14,14 @@ class TicketError(BideError):
 
 
 class _Versioned(msgspec.Struct):
+    """The one field that a `resource_meta` of any version has."""
+
     version: int
 
 
 class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What Create hands Flyte, by which Get and Delete find the attempt."""
+
     version: int
     namespace: str = ""
     # The attempt's record, and the UID of the FlyteWorkflow that must own it.
@@ -39,5 +43,5 @@ class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
                     f"resource_meta has version {version}, and this bide reads {FORMAT_VERSION}"
                 )
             return msgspec.json.decode(stored, type=cls)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except UNREADABLE as error:
             raise TicketError(f"resource_meta is not bide's: {error}") from None

@@ -71,7 +71,7 @@ def call_isolated(
 
 
 class _Wrapper(Workflow):
-    """Named by what it holds, so that two uses of a map share a name only if they are the same."""
+    """The workflow around a map, named by what it holds so that only equal maps share a name."""
 
     @property
     def name(self) -> str:
@@ -91,13 +91,15 @@ class _Wrapper(Workflow):
 
 
 class _Plan(LaunchPlan):
+    """The launch plan of a `_Wrapper`, which shares its name."""
+
     @property
     def name(self) -> str:
         return str(self.workflow.name)
 
 
 class _ForwardingNode(Node):
-    """Flyte ignores the overrides of a launch plan's node, so the map's node is given them."""
+    """A launch plan's node that passes its overrides to the map, as Flyte would ignore them."""
 
     def with_overrides(
         self,

@@ -101,7 +101,7 @@ def _over_registered(target: Any, options: dict[str, Any], isolate: bool) -> Any
 
 
 class _Map(ArrayNodeMapTask):
-    """Flyte's array node cannot run connector tasks, so a `Bide` task is described as native."""
+    """A map, which describes a `Bide` task as native since Flyte cannot map connector tasks."""
 
     def __init__(self, target: Any, **options: Any) -> None:
         if options["min_successes"] and options["min_success_ratio"] == 1:
@@ -156,7 +156,7 @@ class _Map(ArrayNodeMapTask):
 
 
 class _IsolatedMap(_Map):
-    """Each call makes a map of its own, as each may be given its own overrides."""
+    """A map in a launch plan. Each call makes a new one, as each may have its own overrides."""
 
     def __init__(self, target: Any, **options: Any) -> None:
         super().__init__(target, **options)

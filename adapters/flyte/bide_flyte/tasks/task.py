@@ -29,8 +29,9 @@ from bide_flyte.tasks.guard import policy_from
 
 @dataclass(frozen=True, init=False)
 class Bide:
-    """`@task(task_config=Bide(pull_grace="30m"))`: bide's connector runs the task's pod.
+    """The task config that has bide's connector run the task's pod.
 
+    Write `@task(task_config=Bide(pull_grace="30m"))`.
     It takes the options of `bide.Policy`, a `Policy`, or both. Locally the task is plain Python.
     """
 
@@ -41,7 +42,7 @@ class Bide:
 
 
 class _DeckOnly(TypedInterface):
-    """Flyte drops the deck of a connector task that has no outputs. So only Flyte is shown one."""
+    """An interface with an output that only Flyte sees, without which it would drop the deck."""
 
     def to_flyte_idl(self) -> Any:
         deck = Variable(LiteralType(SimpleType.STRING), "Where the task's deck is stored.")
@@ -49,7 +50,10 @@ class _DeckOnly(TypedInterface):
 
 
 class BideTask(PythonFunctionTask[Bide]):
-    """Always has the `k8s_pod` target, for which Flyte hands a connector the finished pod spec."""
+    """A task with the `Bide` config.
+
+    It always has the `k8s_pod` target, for which Flyte hands a connector the finished pod spec.
+    """
 
     def __init__(self, task_config: Bide, task_function: Callable[..., Any], **kwargs: Any) -> None:
         super().__init__(task_config, task_function, task_type=TASK_TYPE, **kwargs)
@@ -104,11 +108,14 @@ class BideTask(PythonFunctionTask[Bide]):
 
 
 class AsyncBideTask(BideTask, AsyncPythonFunctionTask[Bide]):
-    """For an `async def`."""
+    """A `Bide` task whose function is an `async def`."""
 
 
 class _EitherTask(AsyncPythonFunctionTask[Bide]):
-    """flytekit keeps one class for a config, and takes `async def` only if that class is async."""
+    """The class that flytekit is given for `Bide`, which makes a plain or an async task.
+
+    flytekit keeps one class for a config, and takes `async def` only if that class is async.
+    """
 
     def __new__(cls, task_config: Bide, task_function: Callable[..., Any], **kwargs: Any) -> Any:
         kind = AsyncBideTask if inspect.iscoroutinefunction(task_function) else BideTask

@@ -14,8 +14,8 @@ _FLYTE_BASE32 = str.maketrans("234567", "123456", "=")
 _LONGEST_NODE_ID, _LONGEST_POD_NAME = 20, 50
 
 
-class Phase(IntEnum):
-    """Of a node."""
+class NodePhase(IntEnum):
+    """The phase of a node."""
 
     NOT_STARTED = 0
     QUEUED = 1
@@ -33,7 +33,7 @@ class Phase(IntEnum):
 
 
 class FlyteWorkflow(Stored, frozen=True):
-    """Its parts are checked when it is read, so that one bad execution spoils no list."""
+    """An execution. Its parts are checked later, so that a bad one spoils no list."""
 
     spec: Any = None
     status: Any = None
@@ -43,12 +43,17 @@ class FlyteWorkflow(Stored, frozen=True):
 
 
 class Error(Fields, frozen=True):
+    """The error that ended a node or an execution."""
+
     code: str = ""
     message: str = ""
 
 
-class Packed(Struct, frozen=True):
-    """`count` numbers of `item` bits. Blocks fill from their low end, numbers from their high."""
+class BitArray(Struct, frozen=True):
+    """An array of `count` numbers, each of `item` bits.
+
+    Blocks fill from their low end, and numbers from their high.
+    """
 
     blocks: list[int] | None = field(name="BitSet", default=None)
     item: int = 0
@@ -71,15 +76,19 @@ class Packed(Struct, frozen=True):
 
 
 class Items(Struct, frozen=True):
-    phases: Packed = field(name="subphase", default=Packed())
+    """The state of each item of a map."""
+
+    phases: BitArray = field(name="subphase", default=BitArray())
     # Seconds from the start of the map to that of each item's present attempt.
-    delays: Packed = field(name="subtimestamps", default=Packed())
-    task_phases: Packed = field(name="subtphase", default=Packed())
-    attempts: Packed = field(name="subattempts", default=Packed())
-    system_failures: Packed = field(name="subsysfailures", default=Packed())
+    delays: BitArray = field(name="subtimestamps", default=BitArray())
+    task_phases: BitArray = field(name="subtphase", default=BitArray())
+    attempts: BitArray = field(name="subattempts", default=BitArray())
+    system_failures: BitArray = field(name="subsysfailures", default=BitArray())
 
 
 class TaskStatus(Fields, frozen=True):
+    """The state that a task's plugin keeps."""
+
     phase: int = 0
     p_state: bytes = b""
 
@@ -92,7 +101,7 @@ class TaskStatus(Fields, frozen=True):
 
 
 class NodeStatus(Fields, frozen=True):
-    """Once a node has ended, propeller clears its sub-nodes and all its times but the last."""
+    """A node's state. At its end, propeller clears its sub-nodes and all times but the last."""
 
     phase: int = 0
     message: str = ""
@@ -110,7 +119,9 @@ class NodeStatus(Fields, frozen=True):
     sub_node_status: "dict[str, NodeStatus] | None" = None
 
 
-class Status(Fields, frozen=True):
+class WorkflowStatus(Fields, frozen=True):
+    """An execution's state."""
+
     phase: int = 0
     message: str = ""
     started_at: datetime | None = None
@@ -120,19 +131,27 @@ class Status(Fields, frozen=True):
 
 
 class _Array(Struct, frozen=True):
+    """The definition of a map."""
+
     parallelism: int | None = field(name="Parallelism", default=None)
-    item: "Node | None" = field(name="SubNodeSpec", default=None)
+    item: "NodeSpec | None" = field(name="SubNodeSpec", default=None)
 
 
 class _Inner(Fields, frozen=True):
+    """A node's reference to a sub-workflow."""
+
     sub_workflow_ref: str = ""
 
 
 class _Retry(Fields, frozen=True):
+    """A node's retry strategy."""
+
     min_attempts: int | None = None
 
 
-class Node(Fields, frozen=True):
+class NodeSpec(Fields, frozen=True):
+    """The definition of a node."""
+
     id: str = ""
     name: str = ""
     kind: str = ""
@@ -147,13 +166,17 @@ class Node(Fields, frozen=True):
 
 
 class _Edges(Fields, frozen=True):
+    """The order among a workflow's nodes."""
+
     upstream: dict[str, list[str]] | None = None
 
 
-class Graph(Fields, frozen=True):
-    nodes: dict[str, Node] | None = None
+class WorkflowSpec(Fields, frozen=True):
+    """The definition of a workflow or a sub-workflow."""
+
+    nodes: dict[str, NodeSpec] | None = None
     edges: _Edges = _Edges()
-    on_failure: Node | None = None
+    on_failure: NodeSpec | None = None
 
 
 def unique_id(parent: str, attempt: int, node: str) -> str:

@@ -24,21 +24,21 @@ from bide_flyte.pods import ENGINE
 from bide_flyte.why.nodes import (
     Error,
     FlyteWorkflow,
-    Graph,
-    Node,
+    NodePhase,
+    NodeSpec,
     NodeStatus,
-    Phase,
-    Status,
     TaskStatus,
+    WorkflowSpec,
+    WorkflowStatus,
     pod_name,
     unique_id,
 )
 from bide_flyte.why.settings import grace_period, policy_of, timeouts
 
 _RUN_STATES = {0: State.WAITING, 3: State.SUCCEEDED, 5: State.FAILED, 6: State.STOPPED}
-_WELL = (Phase.SUCCEEDING, Phase.SUCCEEDED, Phase.RECOVERED)
-_BADLY = (Phase.FAILING, Phase.FAILED, Phase.TIMING_OUT, Phase.TIMED_OUT)
-_UNSTARTED = (Phase.NOT_STARTED, Phase.QUEUED)
+_WELL = (NodePhase.SUCCEEDING, NodePhase.SUCCEEDED, NodePhase.RECOVERED)
+_BADLY = (NodePhase.FAILING, NodePhase.FAILED, NodePhase.TIMING_OUT, NodePhase.TIMED_OUT)
+_UNSTARTED = (NodePhase.NOT_STARTED, NodePhase.QUEUED)
 _WAITING_FOR_RESOURCES, _TASK_RUNNING = 2, 5  # phases of a task
 _MARKERS = ("start-node", "end-node")
 # Stands between a dynamic node and the nodes that it makes, but not in their names.
@@ -71,7 +71,7 @@ READER = RunReader(
 class _Place:
     """A node, and where it is."""
 
-    node: Node
+    node: NodeSpec
     status: NodeStatus
     # Its ID in pods' names, and the IDs and attempts that lead to it, as in its data's folder.
     unique: str
@@ -82,7 +82,7 @@ class _Place:
     # Its own timeouts, and those of the nodes above it.
     limits: tuple[EngineLimit, ...] = ()
 
-    def inner(self, node: Node, status: NodeStatus, due: float | None, name: str) -> "_Place":
+    def inner(self, node: NodeSpec, status: NodeStatus, due: float | None, name: str) -> "_Place":
         attempt = self.status.attempts
         path = (*self.path, str(attempt), node.id) if self.path else (node.id,)
         unique, limits = unique_id(self.unique, attempt, node.id), timeouts(node, status)
@@ -90,12 +90,14 @@ class _Place:
 
 
 class _Reading:
+    """One pass over an execution, which turns its nodes into steps."""
+
     def __init__(self, workflow: FlyteWorkflow, around: Surroundings) -> None:
         self._workflow, self._name, self._around = workflow, workflow.metadata.name, around
         self._created = epoch(workflow.metadata.creation_timestamp)
-        self._status = msgspec.convert(workflow.status or {}, Status)
-        self._graph = msgspec.convert(workflow.spec or {}, Graph)
-        self._graphs = msgspec.convert(workflow.sub_workflows or {}, dict[str, Graph])
+        self._status = msgspec.convert(workflow.status or {}, WorkflowStatus)
+        self._graph = msgspec.convert(workflow.spec or {}, WorkflowSpec)
+        self._graphs = msgspec.convert(workflow.sub_workflows or {}, dict[str, WorkflowSpec])
         self._limit = (workflow.execution_config or {}).get("MaxParallelism") or 0
         self._state = _RUN_STATES.get(self._status.phase, State.RUNNING)
         self._pods = {pod.metadata.name for pod in around.pods}
@@ -104,10 +106,11 @@ class _Reading:
 
     def account(self) -> Account:
         status = self._status
-        top = _Place(Node(), _NO_STATUS, "", (), "", epoch(status.started_at))
+        top = _Place(NodeSpec(), _NO_STATUS, "", (), "", epoch(status.started_at))
         places = list(self._walk(top, self._graph, status.node_status or {}))
         self._active = sum(
-            place.status.phase == Phase.RUNNING and place.node.kind != "gate" for place in places
+            place.status.phase == NodePhase.RUNNING and place.node.kind != "gate"
+            for place in places
         )
         steps = [step for place in places for step in self._steps(place)]
         failed = any(step.tries[-1].state is State.FAILED for step in steps)
@@ -135,7 +138,7 @@ class _Reading:
         )
 
     def _walk(
-        self, parent: _Place, graph: Graph, statuses: Mapping[str, NodeStatus]
+        self, parent: _Place, graph: WorkflowSpec, statuses: Mapping[str, NodeStatus]
     ) -> Iterator[_Place]:
         """The nodes that have no nodes beneath them. A dynamic node's graph is not stored."""
         if _DYNAMIC in statuses:
@@ -144,7 +147,7 @@ class _Reading:
         for key in dict.fromkeys([*(key for key in nodes if key in upstream), *statuses]):
             if key in _MARKERS:
                 continue
-            node = msgspec.structs.replace(nodes.get(key) or Node(kind="task"), id=key)
+            node = msgspec.structs.replace(nodes.get(key) or NodeSpec(kind="task"), id=key)
             status = statuses.get(key) or _NO_STATUS
             before = [statuses.get(each) or _NO_STATUS for each in upstream.get(key, ())]
             due = epoch(status.queued_at)
@@ -156,14 +159,14 @@ class _Reading:
             if status.sub_node_status and not status.items:
                 inner = self._graphs.get(node.workflow.sub_workflow_ref) if node.workflow else None
                 # The cases of a branch are nodes of the graph that holds it, with no edges.
-                beside = Graph(nodes) if node.kind == "branch" else Graph()
+                beside = WorkflowSpec(nodes) if node.kind == "branch" else WorkflowSpec()
                 yield from self._walk(place, inner or beside, status.sub_node_status)
-            elif status.phase != Phase.SKIPPED and (status.phase or due):
+            elif status.phase != NodePhase.SKIPPED and (status.phase or due):
                 yield place
 
     def _steps(self, place: _Place) -> Iterator[Step]:
         status, node = place.status, place.node
-        if self._state.finished and status.phase == Phase.NOT_STARTED:
+        if self._state.finished and status.phase == NodePhase.NOT_STARTED:
             return
         if status.items and status.items.phases.count:
             yield from self._items(place)
@@ -177,7 +180,7 @@ class _Reading:
         assert items
         phases = items.phases.numbers()
         held, limit = self._limit_reached(), array and array.parallelism
-        if limit and phases.count(Phase.RUNNING) >= limit:
+        if limit and phases.count(NodePhase.RUNNING) >= limit:
             hint = (
                 "It starts when other items end. Raise the map's concurrency to run more at once."
             )
@@ -185,9 +188,9 @@ class _Reading:
         over = place.status.phase in _BADLY
         columns = (items.task_phases, items.attempts, items.delays)
         rows = zip_longest(phases, *(column.numbers() for column in columns), fillvalue=0)
-        template = (array and array.item) or Node()
+        template = (array and array.item) or NodeSpec()
         for index, (phase, task_phase, attempts, delay) in enumerate(rows):
-            began = place.status.attempt_started_at if phase == Phase.RUNNING else None
+            began = place.status.attempt_started_at if phase == NodePhase.RUNNING else None
             status = NodeStatus(
                 phase=phase,
                 attempts=attempts,
@@ -226,7 +229,7 @@ class _Reading:
                 pod=last.pod if has_pod and not unstarted else "",
                 record=last.record,
                 diagnosis=diagnosis,
-                certain=status.phase in (Phase.TIMING_OUT, Phase.TIMED_OUT),
+                certain=status.phase in (NodePhase.TIMING_OUT, NodePhase.TIMED_OUT),
                 limits=place.limits,
             )
         )
@@ -246,13 +249,13 @@ class _Reading:
         )
         if status.phase in _WELL:
             return State.SUCCEEDED, signal if kind == "gate" else None
-        if status.phase in (Phase.TIMING_OUT, Phase.TIMED_OUT):
+        if status.phase in (NodePhase.TIMING_OUT, NodePhase.TIMED_OUT):
             return State.FAILED, Diagnosis(
                 causes.DEADLINE_EXCEEDED, "the node timed out", _TIMEOUT_HINT
             )
         if status.phase in _BADLY:
             return State.FAILED, self._failure(status.error or self._status.error or Error())
-        if status.phase == Phase.RETRYABLE_FAILURE:
+        if status.phase == NodePhase.RETRYABLE_FAILURE:
             said = excerpt(status.error.message if status.error else status.message)
             return State.WAITING, Diagnosis(terms.RETRYING, said, "The next try starts by itself.")
         if task_phase == _WAITING_FOR_RESOURCES and not has_pod:

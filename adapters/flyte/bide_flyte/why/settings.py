@@ -17,10 +17,10 @@ from bide.adapter import (
 from bide.adapter.why import EngineLimit
 from bide_flyte.backend import Backend
 from bide_flyte.retries import gives_up_at
-from bide_flyte.why.nodes import FlyteWorkflow, Node, NodeStatus
+from bide_flyte.why.nodes import FlyteWorkflow, NodeSpec, NodeStatus
 
 
-def policy_of(workflow: FlyteWorkflow, node: Node) -> Policy:
+def policy_of(workflow: FlyteWorkflow, node: NodeSpec) -> Policy:
     """The policy that the node's pod will have. As in Flyte, one annotation replaces another."""
     task = _at(workflow.tasks, node.task)
     sources = (
@@ -33,7 +33,7 @@ def policy_of(workflow: FlyteWorkflow, node: Node) -> Policy:
     return read_stored(next((text for text in texts if isinstance(text, str)), None)).policy
 
 
-def timeouts(node: Node, status: NodeStatus) -> list[EngineLimit]:
+def timeouts(node: NodeSpec, status: NodeStatus) -> list[EngineLimit]:
     """The node's `timeout`, which runs for each attempt, and its double, which runs for all."""
     limits = []
     for began, duration, reason in (
