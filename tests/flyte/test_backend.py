@@ -58,9 +58,12 @@ def test_serve_and_check_read_a_setting_alike_in_each_form_that_flyte_takes(tmp_
             CAUSE.replace("true", "maybe"),
             "3: propeller.node-config.ignore-retry-cause must be true",
         ),
-        ("plugins: " + "[" * 5000, "nested over"),
+        ("plugins: " + "[" * 200 + "]" * 200, "nested over"),
         ("plugins: &a [*a]", "no finished anchor"),
-        (yaml.safe_dump({"kind": "ConfigMap", "data": {"a.yaml": "[" * 5000}}), "nested over"),
+        (
+            yaml.safe_dump({"kind": "ConfigMap", "data": {"a.yaml": "[" * 200 + "]" * 200}}),
+            "nested over",
+        ),
     ],
     ids=lambda value: value[:20],
 )
