@@ -7,9 +7,10 @@ import msgspec
 import pytest
 
 from bide import Policy
+from bide.kube.kinds import ConfigMap
 from bide.plugins import installed_plugins
 from bide.runner import Runner
-from bide.runner.record import ConfigMap, read_record
+from bide.runner.record import read_record
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Pod
 from bide.watcher.ledger import entry_in

@@ -4,8 +4,9 @@ import json
 
 import msgspec
 
+from bide.kube.kinds import ConfigMap
 from bide.plugins import load_plugins
-from bide.runner.record import ConfigMap, name_for
+from bide.runner.record import name_for
 from bide.verdicts.objects import Event
 from bide.why.report import Inquiry
 from bide.why.servers import Lease, Servers

@@ -1,48 +1,66 @@
-"""The part of `bide serve` that minds Jobs whose pods are refused.
+"""The controller in `bide serve` that minds Jobs whose pods are refused.
 
 The executor of a resource template polls its Job for ever, and sees nothing wrong: the refusal is
-only in the Job's Events. This loop repeats it on the step's pod, and ends the wait when
+only in the Job's Events. This controller repeats it on the step's pod, and ends the wait when
 `quota_wait` runs out. It knows a step's Job by the field manager that `harden` names after the pod.
 
 Only a Job that has never had a pod is ended, so no work is lost. Every write is guarded, and the
-same from any replica, so the loop needs no leader.
+same from any replica, so it needs no leader.
 """
 
 import asyncio
-import logging
 from datetime import datetime
+from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from bide.adapter import (
-    POLICY_ANNOTATION,
+    UNREADABLE,
     VERDICT_ANNOTATION,
     Action,
     Clocks,
     Event,
     Fields,
     History,
+    Kind,
     Mark,
     Metadata,
     Observation,
     Outlook,
     Pod,
     Status,
+    Transition,
     Verdict,
     causes,
-    decide,
-    diagnose,
     epoch,
+    excerpt,
     is_ignored,
 )
-from bide.adapter.serve import ApiError, Cap, Informer, Reporter, Server, core_path
+from bide.adapter.serve import (
+    ApiError,
+    Controller,
+    Namespace,
+    Server,
+    Source,
+    Step,
+    api_path,
+    core_path,
+)
 from bide_argo import pods
 from bide_argo.hardening.resources import MANAGER_PREFIX
 
-log = logging.getLogger("bide.argo")
-
-_INTERVAL = 5.0
-_REFUSALS = {"fieldSelector": "reason=FailedCreate,involvedObject.kind=Job"}
+# How soon to look again at a Job that has had a pod, or is suspended.
+_LOOK_AGAIN = 60.0
+_CALLS_AT_ONCE = 4
+_REFUSALS = Source(
+    "v1",
+    "events",
+    Event,
+    {"fieldSelector": "reason=FailedCreate,involvedObject.kind=Job"},
+    slim=lambda event: replace(event, message=excerpt(event.message, 2048)),
+    largest=32_768,
+)
 
 
 class _JobSpec(Fields, frozen=True):
@@ -77,103 +95,95 @@ class _Job(Fields, frozen=True):
         return next((each.removeprefix(MANAGER_PREFIX) for each in ours), None)
 
 
-async def mind_jobs(server: Server) -> None:
-    """Run until cancelled."""
-    async with asyncio.TaskGroup() as group:
-        for namespace in server.namespaces:
-            minder = _Minder(server, namespace)
-            group.create_task(minder.reporter.run())
-            group.create_task(minder.refusals.run())
-            group.create_task(minder.run())
+async def run_in_each_namespace(server: Server) -> None:
+    await server.served.run_in_each("argo-jobs", JobController)
 
 
-class _Minder:
-    def __init__(self, server: Server, namespace: str) -> None:
-        self.reporter = Reporter(server.client, namespace)
-        path = core_path("events", namespace)
-        self.refusals = Informer(server.client, path, Event, query=_REFUSALS)
-        self._server, self._client, self._namespace = server, server.client, namespace
-        self._now = server.client.clock.now
-        self._cap = Cap(server.actions_per_minute)
-        # By the Job's UID: its last refusal that was looked at, and when to look regardless.
-        self._looked: dict[str, tuple[str, float]] = {}
-        self._complaint = ""
+class JobController(Controller):
+    """The controller of one namespace's Jobs that have been refused a pod. Its keys are UIDs."""
 
-    async def run(self) -> None:
-        while True:
-            await self._look_around()
-            await asyncio.sleep(_INTERVAL)
+    def __init__(self, namespace: Namespace) -> None:
+        super().__init__(namespace, "argo-jobs")
+        self.watch(_REFUSALS, self._on_refusal)
+        # By the Job's UID: its last refusal, and the kind and topic of what has been told of it.
+        self._last: dict[str, tuple[Event, set[tuple[Kind, str]]]] = {}
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
 
-    async def _look_around(self) -> None:
-        await self.refusals.current.wait()
-        events = self.refusals.objects.values()
-        latest = {e.involved_object.uid: e for e in sorted(events, key=lambda e: e.last_seen)}
-        self._looked = {uid: each for uid, each in self._looked.items() if uid in latest}
-        for uid, event in latest.items():
-            version, due = self._looked.get(uid, ("", 0.0))
-            if version == event.metadata.resource_version and self._now() < due:
-                continue
-            try:
-                due = await self._look_at(event)
-            except ApiError as error:
-                due = float("inf") if error.code == 404 else 0.0
-                self._complain(error)
-            self._looked[uid] = event.metadata.resource_version, due
+    def reconcile(self, key: str) -> Step | None:
+        return partial(self._look_at, key, self._last[key][0]) if key in self._last else None
 
-    async def _look_at(self, event: Event) -> float:
-        """Judge the Job that was refused a pod, and say when to look again."""
-        path = f"/apis/batch/v1/namespaces/{self._namespace}/jobs/{event.involved_object.name}"
-        job = msgspec.json.decode(await self._client.get(path), type=_Job)
-        if job.metadata.uid != event.involved_object.uid or not job.step_pod:
-            return float("inf")
+    def tell(self, key: str, transition: Transition, pod: Pod | None = None) -> None:
+        """Record the transition, once for each Job, kind and topic."""
+        told = self._last[key][1] if key in self._last else set()
+        if (transition.kind, transition.topic) not in told:
+            told.add((transition.kind, transition.topic))
+            super().tell(key, transition, pod)
+
+    def _on_refusal(self, old: Event | None, new: Event | None) -> None:
+        if new:
+            last, told = self._last.get(key := new.involved_object.uid, (new, set()))
+            self._last[key] = max(new, last, key=lambda event: event.last_seen), told
+            self.work.add(key)
+        if old and (known := self._last.get(key := old.involved_object.uid)):
+            moved = not new or new.involved_object.uid != key
+            if moved and known[0].metadata.uid == old.metadata.uid:
+                del self._last[key]
+                self.forget(key)
+
+    async def _look_at(self, key: str, event: Event) -> None:
+        try:
+            async with self._turns:
+                await self._mind(key, event)
+        except UNREADABLE as error:
+            text = f"Job {event.involved_object.name} or its step's pod cannot be read: {error}"
+            self.namespace.server.passed_over(self.namespace.name, text)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+
+    async def _mind(self, key: str, event: Event) -> None:
+        """Judge the Job that was refused a pod, and end it if its wait is over."""
+        namespace = self.namespace
+        path = api_path("batch/v1", "jobs", namespace.name, event.involved_object.name or ".")
+        job = msgspec.json.decode(await self.client.get(path), type=_Job)
+        if job.metadata.uid != key or not job.step_pod:
+            return
         if not job.awaits_first_pod:
-            return self._now() + 12 * _INTERVAL
-        pod_path = core_path("pods", self._namespace, job.step_pod)
-        pod = msgspec.json.decode(await self._client.get(pod_path), type=Pod)
+            self.work.add_after(key, _LOOK_AGAIN)
+            return
+        pod_path = core_path("pods", namespace.name, job.step_pod)
+        pod = msgspec.json.decode(await self.client.get(pod_path), type=Pod)
         if pod.finished or is_ignored(pod) or not pods.recognise(pod):
-            return float("inf")
+            return
 
-        now = self._now()
+        now = self.clock.now()
         verdict = self._judge(job, event, pod, now)
         if verdict.action is Action.WAIT and verdict.deadline:
-            self._say(
-                pod, "Wait", verdict, Outlook().sentence(verdict.deadline, self._server.observe)
-            )
-            return verdict.deadline
-        if self._server.observe:
-            self._say(pod, "Fail", verdict, "bide only observes, and leaves the Job alone.")
-            return float("inf")
-        if not self._cap.take(now):
-            return self._cap.next_free(now)
-        # Without its Job the executor fails, and the Watcher then shows the mark's message.
-        guards = {"uid": job.metadata.uid, "resourceVersion": job.metadata.resource_version}
-        await self._client.delete(
-            path, {"preconditions": guards, "propagationPolicy": "Background"}
-        )
-        self._say(pod, "Fail", verdict, "The Job is deleted.")
-        mark = Mark.of(pod, verdict, Clocks(), ended_at=now).to_json()
-        metadata = {"uid": pod.metadata.uid, "annotations": {VERDICT_ANNOTATION: mark}}
-        await self._client.patch(pod_path, {"metadata": metadata})
-        return float("inf")
+            until = Outlook().sentence(verdict.deadline, namespace.observe)
+            self.tell(key, Transition.to(verdict, until), pod)
+            self.work.add_at(key, verdict.deadline)
+        elif namespace.observe:
+            left = "bide only observes, and leaves the Job alone."
+            self.tell(key, Transition.to(verdict, left), pod)
+        elif self.admit(key):
+            # Without its Job the executor fails, and the Watcher then shows the mark's message.
+            guards = {"uid": job.metadata.uid, "resourceVersion": job.metadata.resource_version}
+            options = {"preconditions": guards, "propagationPolicy": "Background"}
+            await self.client.delete(path, options)
+            self.tell(key, Transition.to(verdict, "The Job is deleted."), pod)
+            mark = Mark.of(pod, verdict, Clocks(), ended_at=now).to_json()
+            metadata = {"uid": pod.metadata.uid, "annotations": {VERDICT_ANNOTATION: mark}}
+            await self.client.patch(pod_path, {"metadata": metadata})
 
     def _judge(self, job: _Job, event: Event, pod: Pod, now: float) -> Verdict:
-        stored = pod.metadata.annotations.get(POLICY_ANNOTATION)
-        policy = self._server.site.resolve_stored(stored).policy  # the Watcher reports its faults
+        judge = self.namespace.judge
         refusal = Status(message=event.message.removeprefix("Error creating: "))
-        found = diagnose(Observation(refusal=refusal), self._server.plugins)
+        found, problems = judge.diagnose(Observation(refusal=refusal))
+        for problem in problems:
+            self.tell(job.metadata.uid, problem, pod)
         # The Job controller asks again by itself, so any refusal can still clear.
-        cause = msgspec.structs.replace(causes.QUOTA_FULL, name=found.cause.name)
+        cause = replace(causes.QUOTA_FULL, name=found.cause.name)
         evidence = f"Job {job.metadata.name} cannot create its pods: {found.evidence}"
-        since = epoch(job.status.start_time or job.metadata.creation_timestamp)
-        found = msgspec.structs.replace(found, cause=cause, evidence=evidence)
-        return decide(found, policy, History(since), now)
-
-    def _say(self, pod: Pod, reason: str, verdict: Verdict, more: str) -> None:
-        text = f"{verdict.message} {more}"
-        log.info("%s/%s %s: %s", self._namespace, pod.metadata.name, reason, text)
-        self.reporter.say(pod.metadata, reason, verdict.cause, text, warning=reason != "Wait")
-
-    def _complain(self, error: ApiError) -> None:
-        if not error.can_clear and error.code != 404 and self._complaint != str(error):
-            self._complaint = str(error)
-            log.error("cannot mind the Jobs of %s: %s", self._namespace, error)
+        since = epoch(job.status.start_time or job.metadata.creation_timestamp) or now
+        found = replace(found, cause=cause, evidence=evidence)
+        return judge.weigh(found, History(since), now, pod).verdict

@@ -83,9 +83,9 @@ def bide_serve_options(parser: argparse.ArgumentParser) -> None:
 
 @hookimpl
 def bide_serve_service(args: argparse.Namespace, server: Any) -> Coroutine[Any, Any, None] | None:
-    from bide_argo.jobs import mind_jobs
+    from bide_argo.jobs import run_in_each_namespace
 
-    return None if args.no_argo_jobs else mind_jobs(server)
+    return None if args.no_argo_jobs else run_in_each_namespace(server)
 
 
 @hookimpl

@@ -59,6 +59,7 @@ from bide.verdicts.steering import (
     show_message,
     stop_by_deadline,
 )
+from bide.verdicts.transitions import Kind, Transition
 
 __all__ = [
     "ATTEMPT_LABEL",
@@ -82,6 +83,7 @@ __all__ = [
     "Event",
     "Fields",
     "History",
+    "Kind",
     "Mark",
     "Metadata",
     "Observation",
@@ -101,6 +103,7 @@ __all__ = [
     "Step",
     "Task",
     "Terminated",
+    "Transition",
     "Verdict",
     "causes",
     "decide",

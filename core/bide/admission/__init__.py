@@ -1,5 +1,6 @@
-"""The admission webhook that gives the pods that engines create their turn in the fair queue."""
+"""The one admission server, and its routes. The Gate gives pods their turn at a full quota."""
 
-from bide.admission.server import DEFAULT_PORT, Gate, GateError
+from bide.admission.gates import Gates
+from bide.admission.server import DEFAULT_PORT, AdmissionError, AdmissionServer
 
-__all__ = ["DEFAULT_PORT", "Gate", "GateError"]
+__all__ = ["DEFAULT_PORT", "AdmissionError", "AdmissionServer", "Gates"]

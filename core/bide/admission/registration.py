@@ -1,17 +1,22 @@
-"""The ValidatingWebhookConfiguration that makes the API server call the Gate."""
+"""The ValidatingWebhookConfiguration that makes the API server call each route."""
 
 import base64
 import contextlib
 import hashlib
+import random
 import socket
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from bide.kube import ApiError, Client
+from bide.admission.routes import Route
+from bide.control.server import Server
+from bide.kube import ApiError, api_path
+from bide.kube.kinds import LEASES
+from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
 
-ADMIT_PATH, PROBE_PATH = "/admit", "/probe"
+PROBE_PATH = "/probe"
 LOOPBACK = "127.0.0.1"
 
 _COLLECTION = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
@@ -21,27 +26,35 @@ _TIMEOUT_SECONDS = 2
 
 
 class Registration:
-    """With a `service`, as its namespace and name, replicas share one. Without, it is our own."""
+    """The configuration. Replicas behind a `service` share one. On loopback it is our own."""
 
-    def __init__(
-        self, client: Client, namespaces: Sequence[str], port: int, service: tuple[str, str] | None
-    ) -> None:
-        self._client, self._namespaces, self._port = client, namespaces, port
-        self._service = service
+    def __init__(self, server: Server, port: int, service: tuple[str, str] | None) -> None:
+        self._server, self._client, self._port, self._service = server, server.client, port, service
         self._host = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:10]
         self.name = f"{service[1]}.{service[0]}" if service else f"bide-gate-{self._host}-{port}"
         self._path = f"{_COLLECTION}/{self.name}"
 
-    async def ensure(self, certificate: bytes) -> None:
+    async def ensure(self, routes: Sequence[Route], certificate: bytes) -> None:
         """Create the registration, or mend it. The server stores nothing if nothing changes."""
-        webhooks = [self._webhook("gate.bide.internal", ADMIT_PATH, "", "pods", certificate)]
+        key, values = "kubernetes.io/metadata.name", self._server.namespaces
+        if self._server.all_namespaces:
+            key, values = MODE_LABEL, (OBSERVE, PROTECT)
+        served = {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}
+        webhooks = [
+            self._webhook(each.part, each.path, each.creates, certificate, namespaceSelector=served)
+            for each in routes
+            if each.creates
+        ]
         metadata: dict[str, Any] = {"name": self.name}
         if not self._service:
             metadata["labels"] = {_HOST_LABEL: self._host}
-            probe = self._webhook(
-                "probe.bide.internal", PROBE_PATH, "coordination.k8s.io", "leases", certificate
+            ours, leases = (
+                {"matchLabels": {_PROBE_LABEL: self.name}},
+                ("coordination.k8s.io", "leases"),
             )
-            webhooks.append({**probe, "objectSelector": {"matchLabels": {_PROBE_LABEL: self.name}}})
+            webhooks.append(
+                self._webhook("probe", PROBE_PATH, leases, certificate, objectSelector=ours)
+            )
         try:
             await self._client.patch(self._path, {"webhooks": webhooks})
         except ApiError as error:
@@ -55,7 +68,11 @@ class Registration:
 
     async def probe(self) -> None:
         """Make a dry run that the API server passes to this Gate, once it knows and reaches it."""
-        path = f"/apis/coordination.k8s.io/v1/namespaces/{self._namespaces[0]}/leases"
+        server = self._server  # any one of the named namespaces may be gone
+        home = server.home or self._client.namespace
+        path = api_path(
+            *LEASES, home if server.all_namespaces else random.choice(server.namespaces)
+        )
         metadata = {"name": self.name, "labels": {_PROBE_LABEL: self.name}}
         with contextlib.suppress(ApiError):
             await self._client.create(path, {"metadata": metadata}, {"dryRun": "All"})
@@ -73,23 +90,18 @@ class Registration:
                 await self._client.delete(f"{_COLLECTION}/{name}")
 
     def _webhook(
-        self, name: str, path: str, group: str, resource: str, certificate: bytes
+        self, part: str, path: str, creates: tuple[str, str], certificate: bytes, **selector: object
     ) -> Mapping[str, Any]:
         target: dict[str, Any] = {"url": f"https://{LOOPBACK}:{self._port}{path}"}
         if self._service:
             service = {"namespace": self._service[0], "name": self._service[1]}
             target = {"service": {**service, "port": self._port, "path": path}}
-        served = {
-            "key": "kubernetes.io/metadata.name",
-            "operator": "In",
-            "values": self._namespaces,
-        }
-        rule = {"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource]}
+        rule = {"apiGroups": [creates[0]], "apiVersions": ["v1"], "resources": [creates[1]]}
         return {
-            "name": name,
+            "name": f"{part}.bide.internal",
             "clientConfig": {**target, "caBundle": base64.b64encode(certificate).decode()},
             "rules": [{**rule, "operations": ["CREATE"]}],
-            "namespaceSelector": {"matchExpressions": [served]},
+            **selector,
             "failurePolicy": "Ignore",
             "sideEffects": "NoneOnDryRun",
             "timeoutSeconds": _TIMEOUT_SECONDS,

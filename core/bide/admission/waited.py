@@ -6,32 +6,25 @@ is noted, as a short digest, on a Lease that nobody holds.
 """
 
 import asyncio
-import contextlib
 import hashlib
 
 import msgspec
 
 from bide.capacity.charge import Charge
-from bide.kube import ApiError, Client
-from bide.verdicts.objects import Fields, Metadata
+from bide.control.lease import read_lease
+from bide.kube import ApiError, Client, api_path
+from bide.kube.kinds import LEASES, Lease
 
 _NAME, _ANNOTATION = "bide-gate-line", "bide/waited"
 _MOST = 2000
 _WRITE_EVERY = 2.0
 
 
-class _Lease(Fields, frozen=True):
-    metadata: Metadata = Metadata()
+class Waited:
+    """The runs and sizes of pod that have waited in one namespace."""
 
-    @property
-    def digests(self) -> list[str]:
-        return self.metadata.annotations.get(_ANNOTATION, "").split()
-
-
-class Roll:
     def __init__(self, client: Client, namespace: str) -> None:
-        self._client = client
-        self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._client, self._namespace = client, namespace
         # By digest: whether an earlier Gate noted it. Of the others we know each pod by name.
         self._inherited: dict[str, bool] = {}
         self._unwritten: set[str] = set()
@@ -43,10 +36,10 @@ class Roll:
             self._unwritten.add(digest)
             self._stirred.set()
 
-    async def waited_earlier(self, run: str, charge: Charge) -> bool:
+    async def at_another_gate(self, run: str, charge: Charge) -> bool:
         """Whether such a pod of this run had to wait at another Gate."""
         digest = _digest(run, charge)
-        if digest not in self._inherited and digest in (await self._read()).digests:
+        if digest not in self._inherited and digest in _digests_in(await self._read()):
             self._remember(digest, inherited=True)
         return self._inherited.get(digest, False)
 
@@ -54,36 +47,42 @@ class Roll:
         while True:
             await self._stirred.wait()
             self._unwritten.intersection_update(self._inherited)
-            with contextlib.suppress(ApiError):  # it is tried again, and the line works without it
+            try:
                 await self._write(written := set(self._unwritten))
                 self._unwritten -= written
+            except ApiError as error:  # the line works without it
+                if not error.can_clear and error.code != 409:
+                    self._unwritten.clear()
             if not self._unwritten:
                 self._stirred.clear()
-            await asyncio.sleep(_WRITE_EVERY)
+            await self._client.clock.sleep(_WRITE_EVERY)
 
     def _remember(self, digest: str, *, inherited: bool) -> None:
         self._inherited[digest] = inherited
         if len(self._inherited) > _MOST:
             del self._inherited[next(iter(self._inherited))]
 
-    async def _read(self) -> _Lease:
+    async def _read(self) -> Lease:
         try:
-            body = await self._client.get(f"{self._collection}/{_NAME}")
+            return await read_lease(self._client, self._namespace, _NAME) or Lease()
         except ApiError as error:
-            if error.code != 404:
+            if error.can_clear:
                 raise
-            return _Lease()
-        return msgspec.json.decode(body, type=_Lease)
+            return Lease()  # the first release's roles do not allow it
 
     async def _write(self, digests: set[str]) -> None:
         stored = await self._read()
-        kept = [*(each for each in stored.digests if each not in digests), *digests][-_MOST:]
+        kept = [*(each for each in _digests_in(stored) if each not in digests), *digests][-_MOST:]
         metadata = {"name": _NAME, "annotations": {_ANNOTATION: " ".join(kept)}}
         if version := stored.metadata.resource_version:
             patch = {"metadata": {**metadata, "resourceVersion": version}}
-            await self._client.patch(f"{self._collection}/{_NAME}", patch)
+            await self._client.patch(api_path(*LEASES, self._namespace, _NAME), patch)
         else:
-            await self._client.create(self._collection, {"metadata": metadata})
+            await self._client.create(api_path(*LEASES, self._namespace), {"metadata": metadata})
+
+
+def _digests_in(lease: Lease) -> list[str]:
+    return lease.metadata.annotations.get(_ANNOTATION, "").split()
 
 
 def _digest(run: str, charge: Charge) -> str:

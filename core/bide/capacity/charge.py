@@ -10,7 +10,7 @@ from functools import lru_cache
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from bide.verdicts.objects import Fields, Metadata, Resources, epoch
+from bide.verdicts.objects import Affinity, Container, Fields, Metadata, PodSpec, Resources, epoch
 from bide.verdicts.quantity import parse_quantity
 from bide.verdicts.quota import QuotaRefusal
 
@@ -21,43 +21,17 @@ _COMPUTE = ("cpu", "memory")
 _BUILT_IN = (*_COMPUTE, "ephemeral-storage")
 
 
-class _Container(Fields, frozen=True):
-    name: str = ""
-    image: str = ""
-    restart_policy: str = ""
-    resources: Resources = Resources()
-
-
-class _Term(Fields, frozen=True):
-    namespaces: tuple[str, ...] = ()
-    namespace_selector: dict[str, object] | None = None
-
-
-class _WeightedTerm(Fields, frozen=True):
-    pod_affinity_term: _Term = _Term()
-
-
-class _PodAffinity(Fields, frozen=True):
-    required_during_scheduling_ignored_during_execution: tuple[_Term, ...] = ()
-    preferred_during_scheduling_ignored_during_execution: tuple[_WeightedTerm, ...] = ()
-
-
-class _Affinity(Fields, frozen=True):
-    pod_affinity: _PodAffinity = _PodAffinity()
-    pod_anti_affinity: _PodAffinity = _PodAffinity()
-
-
 class ChargedSpec(Fields, frozen=True):
-    """The fields of a pod's spec that decide its charge."""
+    """Only the fields of a pod's spec that decide its charge, to read what a person wrote."""
 
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
     overhead: Quantities | None = None
     active_deadline_seconds: int | None = None
     priority_class_name: str = ""
     restart_policy: str = ""
-    affinity: _Affinity | None = None
+    affinity: Affinity | None = None
 
 
 class ChargedPod(Fields, frozen=True):
@@ -160,7 +134,7 @@ class Charge(Struct, frozen=True, gc=False, cache_hash=True):
         return bool(self.priority_class) == (scope.operator == "Exists")
 
 
-def charge_of(spec: ChargedSpec, limit_ranges: Iterable[LimitRange] = ()) -> Charge:
+def charge_of(spec: ChargedSpec | PodSpec, limit_ranges: Iterable[LimitRange] = ()) -> Charge:
     """The charge of a pod as written, or as stored. Raises `QuantityError` for a bad amount."""
     containers = spec.init_containers + spec.containers
     limits = [amounts_of(each.resources.limits) for each in containers]
@@ -208,7 +182,7 @@ def _thousandths(value: str | int | float) -> int:
     return math.ceil(parse_quantity(value) * 1000)
 
 
-def _total(spec: ChargedSpec, each: list[Amounts]) -> Amounts:
+def _total(spec: ChargedSpec | PodSpec, each: list[Amounts]) -> Amounts:
     """The most that is in use at once. A sidecar runs beside all that starts after it."""
     lasting: Amounts = {}
     peak: Amounts = {}
@@ -221,7 +195,7 @@ def _total(spec: ChargedSpec, each: list[Amounts]) -> Amounts:
     return peak
 
 
-def _pod_level(spec: ChargedSpec, by_containers: Amounts) -> tuple[Amounts, Amounts]:
+def _pod_level(spec: ChargedSpec | PodSpec, by_containers: Amounts) -> tuple[Amounts, Amounts]:
     """The pod's own requests and limits. Its requests are filled in before a LimitRange's are."""
     if not spec.resources:
         return {}, {}
@@ -242,12 +216,12 @@ def _unspecified(requests: list[Amounts], limits: list[Amounts]) -> frozenset[st
     return frozenset(names)
 
 
-def _scopes(spec: ChargedSpec, best_effort: bool) -> frozenset[str]:
+def _scopes(spec: ChargedSpec | PodSpec, best_effort: bool) -> frozenset[str]:
     scopes = {
         "NotTerminating" if spec.active_deadline_seconds is None else "Terminating",
         "BestEffort" if best_effort else "NotBestEffort",
     }
-    affinity = spec.affinity or _Affinity()
+    affinity = spec.affinity or Affinity()
     for rules in (affinity.pod_affinity, affinity.pod_anti_affinity):
         preferred = rules.preferred_during_scheduling_ignored_during_execution
         required = rules.required_during_scheduling_ignored_during_execution

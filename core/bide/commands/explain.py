@@ -15,15 +15,14 @@ from bide.commands.reader import SIZE_LIMIT, read_source
 from bide.commands.text import plain
 from bide.errors import BideError
 from bide.limits import LIMITS, MIB
-from bide.plugins import diagnose
-from bide.verdicts.clocks import Clocks
-from bide.verdicts.decision import History, decide
+from bide.plugins import installed_plugins, judge_of
+from bide.verdicts.decision import MESSAGE_PREFIX, History
 from bide.verdicts.diagnosis import Observation
 from bide.verdicts.documents import InputError, Objects, pair
 from bide.verdicts.duration import format_duration
+from bide.verdicts.judge import Judge
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import timestamp
-from bide.verdicts.policy import POLICY_ANNOTATION, SitePolicy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    site, problems = site_policy_from(args), list[str]()
+    judge, problems = judge_of(installed_plugins(), site_policy_from(args)), list[str]()
     named = args.sources and all(source.startswith("pod/") for source in args.sources)
     live = bool(args.namespace or args.selector or (named and not Path(args.sources[0]).exists()))
     if live:
@@ -65,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         raise BideError("name a file, pipe one in, or give -n NAMESPACE; see bide explain --help")
 
     for source, observation in observed:
-        report = _judge(source, observation, site, args.after if live else args.after or 0.0)
+        report = _judge(source, observation, judge, args.after if live else args.after or 0.0)
         print(json.dumps(report) if args.output == "json" else _for_people(report))
     for problem in problems:
         print(f"bide: {plain(problem)}", file=sys.stderr)
@@ -93,19 +92,18 @@ def _read_files(sources: list[str], problems: list[str]) -> Iterator[tuple[str, 
 
 
 def _judge(
-    source: str, observation: Observation, site: SitePolicy, after: float | None
+    source: str, observation: Observation, judge: Judge, after: float | None
 ) -> dict[str, Any]:
     """With `after` None, the trouble has lasted as long as the pod and its Events say."""
     pod, now = observation.pod, time.time()
-    diagnosis, since = diagnose(observation), now - (after or 0.0)
-    stored = pod.metadata.annotations.get(POLICY_ANNOTATION) if pod else None
-    policy, problem = site.resolve_stored(stored)
-    if pod and problem:
-        print(plain(f"bide: {source}: pod {pod.metadata.name}: {problem}"), file=sys.stderr)
-    if pod and after is None:
-        mark = read_mark(pod)
-        since = (mark.clocks if mark else Clocks()).start_of(diagnosis, pod, now)
-    verdict = decide(diagnosis, policy, History(since), now)
+    history = History(None if after is None else now - after)
+    if pod and after is None and (mark := read_mark(pod)):
+        history = History(clocks=mark.clocks)
+    found = judge.judge(observation, history, now)
+    for problem in found.problems:
+        about = f"{source}: pod {pod.metadata.name}" if pod else source
+        print(plain(f"bide: {about}: {problem.text.removeprefix(MESSAGE_PREFIX)}"), file=sys.stderr)
+    diagnosis, verdict = found.diagnosis, found.verdict
     deadline, waits = verdict.deadline, verdict.action == "wait"
     return {
         "source": source,

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import pluggy
 
-from bide.admission import DEFAULT_PORT, Gate
+from bide.admission import DEFAULT_PORT, AdmissionServer, Gates
 from bide.commands.options import add_cluster_options, add_policy_options, site_policy_from
 from bide.commands.text import plain
 from bide.control.server import ACTIONS_PER_MINUTE, Server
@@ -25,8 +25,9 @@ from bide.kube import Client
 from bide.plugins import installed_plugins, load_plugins
 from bide.telemetry import endpoint
 from bide.telemetry.logs import JsonLine
+from bide.verdicts.labels import MODE_LABEL
 from bide.verdicts.policy import SitePolicy
-from bide.watcher.watcher import Watcher
+from bide.watcher import Watcher
 
 log = logging.getLogger("bide")
 
@@ -135,6 +136,8 @@ def _check_gate_options(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check_gate_options(args)
+    if args.bide_namespace and not args.all_namespaces:
+        raise BideError("--bide-namespace needs -A")
     site, plugins = site_policy_from(args), load_plugins()
     plugins.hook.bide_serve_configure(args=args, plugins=plugins)
     handler = logging.StreamHandler()
@@ -163,46 +166,58 @@ async def _serve(args: argparse.Namespace, site: SitePolicy, plugins: pluggy.Plu
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    namespaces = tuple(dict.fromkeys(args.namespace))
     async with Client.connect(args.kubeconfig, args.context) as client:
         server = Server(
             client,
             plugins,
-            namespaces,
+            tuple(dict.fromkeys(args.namespace or ())),
             site,
             args.observe,
             args.actions_per_minute,
             finish_preemptions=args.finish_preemptions,
+            all_namespaces=args.all_namespaces,
+            home=args.bide_namespace or client.namespace,
         )
-        parts: list[Watcher | Gate] = [Watcher(server, namespace) for namespace in namespaces]
+        admission = None
         if args.gate:
-            parts.append(Gate(server, args.gate_service, args.gate_address, args.gate_port))
+            admission = AdmissionServer(
+                server, args.gate_service, args.gate_address, args.gate_port
+            )
+        server.meters.starting["watcher"] = asyncio.Event()
         try:
             async with (
                 endpoint.listening(args.metrics, server.meters, observe=args.observe),
                 asyncio.TaskGroup() as group,
             ):
-                running = group.create_task(_run(args, server, parts))
+                running = group.create_task(_run(args, server, admission))
                 await stop.wait()
                 running.cancel()
         finally:
             await server.reaper.close()
 
 
-async def _run(args: argparse.Namespace, server: Server, parts: list[Watcher | Gate]) -> None:
+async def _run(args: argparse.Namespace, server: Server, admission: AdmissionServer | None) -> None:
     needs = parts_of(args, server.plugins, server.client.namespace)
-    server.lacking |= await require(server.client, needs, server.namespaces)
-    loops = [part.run() for part in parts]
-    loops += server.plugins.hook.bide_serve_service(args=args, server=server)
-    async with asyncio.TaskGroup() as group:
-        for loop in (*loops, _announce(server, parts)):
-            group.create_task(loop)
-
-
-async def _announce(server: Server, parts: list[Watcher | Gate]) -> None:
-    for part in parts:
-        await part.ready.wait()
-    log.info("%s %s", "observing" if server.observe else "serving", ", ".join(server.namespaces))
+    named = None if server.all_namespaces else server.namespaces
+    server.lacking |= await require(server.client, needs, named)
+    async with asyncio.TaskGroup() as tasks:
+        if server.all_namespaces:
+            tasks.create_task(server.served.follow_labels())
+        await server.served.listed.wait()
+        starting = [server.meters.starting["watcher"]]
+        tasks.create_task(server.served.run_in_each("watcher", Watcher, starting[0]))
+        if admission:
+            gates = Gates(server, admission)
+            tasks.create_task(gates.run())
+            tasks.create_task(admission.run(gates.routes, once=gates.ready))
+            starting.append(admission.ready)
+        for loop in server.plugins.hook.bide_serve_service(args=args, server=server):
+            tasks.create_task(loop)
+        for part in starting:
+            await part.wait()
+        labelled = f"each namespace that is labelled {MODE_LABEL}: {len(server.served)} for now"
+        where = labelled if named is None else ", ".join(named)
+        log.info("%s %s", "observing" if server.observe else "serving", where)
 
 
 class _Line(logging.Formatter):
@@ -215,11 +230,7 @@ class _Line(logging.Formatter):
 
 
 def _namespaces(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",")]
-    for name in names:
-        if not _NAMESPACE.fullmatch(name):
-            raise argparse.ArgumentTypeError(f"{name!r} is not a namespace's name")
-    return names
+    return [namespace_name(name) for name in text.split(",")]
 
 
 def _service(text: str) -> str:

@@ -1,141 +1,130 @@
-"""Leader election: one replica at a time does one job in one namespace.
+"""A lock on a Lease, which one replica at a time can hold.
 
-No two clocks are compared. The holder stops acting `_TRUSTED` seconds after it last began a
-renewal that succeeded. Another takes over once the Lease has stood unchanged for `_DURATION`
-seconds of its own clock, which is longer.
+No two clocks are compared. The holder stops acting `TRUSTED` seconds after it last began a renewal
+that succeeded. Another takes over once the Lease has stood unchanged for `_DURATION` seconds of its
+own clock, which is longer. The first release keeps the same rules, so the two exclude each other.
 """
 
 import asyncio
 import contextlib
-import logging
 import os
 import secrets
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
-from bide.kube import ApiError, Client, ClusterError
-from bide.verdicts.objects import Fields, Metadata
+from bide.kube import ApiError, Client, api_path
+from bide.kube.decoding import decode
+from bide.kube.kinds import LEASES, Lease
+from bide.verdicts.objects import UNREADABLE, Status
 
-log = logging.getLogger(__name__)
-
+TRUSTED = 10.0
 _DURATION = 14
-_TRUSTED = 10.0
-_RENEW_EVERY = 2.0
-_TRY_EVERY = 1.0
+
+_read_lease = msgspec.json.Decoder(Lease).decode
 
 
-class _Spec(Fields, frozen=True):
-    holder_identity: str = ""
+def new_identity() -> str:
+    """A name for one holder, which also tells its neighbours which process it is."""
+    return f"{_process_table()}{os.getpid()}_{secrets.token_hex(4)}"
 
 
-class _Lease(Fields, frozen=True):
-    metadata: Metadata
-    spec: _Spec = _Spec()
+async def read_lease(client: Client, namespace: str, name: str) -> Lease | None:
+    """The Lease, or None if there is none. One that cannot be read raises, as a refusal does."""
+    try:
+        return _lease_in(await client.get(api_path(*LEASES, namespace, name)))
+    except ApiError as error:
+        if error.code == 404:
+            return None
+        raise
 
 
-class Lease:
-    """Keep `run` running, and check `held` right before each write.
+def _lease_in(reply: bytes) -> Lease:
+    try:
+        return decode(_read_lease, reply)
+    except UNREADABLE as error:
+        raise ApiError(Status(422, "Invalid", f"a Lease cannot be read: {error}")) from None
 
-    `on_acquired` is called whenever `held` turns true, as work may have been passed over since.
+
+class LeaseLock:
+    """One replica's side of one Lease. It is taken at once from a holder that ends in `kin`.
+
+    Safety rests on real time, so this never reads the client's clock for a length of time.
     """
 
     def __init__(
-        self,
-        client: Client,
-        namespace: str,
-        name: str,
-        on_acquired: Callable[[], None] = lambda: None,
+        self, client: Client, namespace: str, name: str, identity: str, kin: str = ""
     ) -> None:
-        self.identity = f"{_process_table()}{os.getpid()}_{secrets.token_hex(4)}"
-        # Set once the first try is over, whoever won.
-        self.contested = asyncio.Event()
-        self._client = client
-        self._name, self._title = name, f"{namespace}/{name}"
-        self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        self._on_acquired = on_acquired
+        self.identity, self.title = identity, f"{namespace}/{name}"
+        self.annotations: Mapping[str, str] = {}
+        # Counts the times that it was taken from another holder, or from none.
+        self.takeovers = 0
+        self._client, self._namespace, self._name, self._kin = client, namespace, name, kin
         self._trusted_until = 0.0
-        self._ours: _Lease | None = None  # as we last wrote it
-        self._seen_version, self._seen_at = "", 0.0
+        self._ours: Lease | None = None  # as we last wrote it
+        self._seen, self._seen_at = Lease(), 0.0
 
     @property
-    def held(self) -> bool:
-        return time.monotonic() < self._trusted_until
+    def seconds_left(self) -> float:
+        """For how long we may go on acting. It is not above 0 unless we hold the lock."""
+        return self._trusted_until - time.monotonic()
 
-    async def run(self) -> None:
-        """Contend until cancelled, and then hand the Lease on at once."""
-        try:
-            while True:
-                await asyncio.sleep(await self._contend())
-        finally:
-            self._trusted_until = 0.0
-            if self._ours:
-                with contextlib.suppress(ApiError, TimeoutError):
-                    await asyncio.wait_for(self._write(self._ours, holder=""), 2)
+    @property
+    def holder(self) -> str:
+        """Who held it at our last try, or "" if nobody did or that has lapsed."""
+        if self.seconds_left > 0:
+            return self.identity
+        fresh = time.monotonic() - self._seen_at <= _DURATION
+        return self._seen.spec.holder_identity if fresh else ""
 
-    async def _contend(self) -> float:
-        """Try once, and return the seconds until the next try."""
+    async def try_to_hold(self) -> bool:
+        """Take or renew the lock, if that is allowed. A try that is too slow raises as no reply."""
         ours, self._ours = self._ours, None
         try:
-            async with asyncio.timeout(_TRUSTED):  # a later answer would be of no use
-                lease = ours or await self._read()
+            async with asyncio.timeout(TRUSTED):
+                lease = ours or await read_lease(self._client, self._namespace, self._name)
                 began = time.monotonic()
-                if lease is None or self._may_take(lease):
-                    self._ours = await self._write(lease, self.identity)
-                else:
+                if lease and not self._may_take(lease):
                     self._trusted_until = 0.0
+                    return False
+                self._ours = await self._write(lease, self.identity)
         except TimeoutError:
-            return 0.0
-        except ApiError as error:
-            if error.code == 403 and not self.contested.is_set():
-                raise ClusterError(f"cannot use Lease {self._title}: {error}") from error
-            if error.code == 404 and not self.contested.is_set():
-                log.warning("cannot use Lease %s yet: %s", self._title, error)
-            if error.code in (404, 409):
-                self.contested.set()
-            return error.retry_after + _TRY_EVERY / 2
-        self.contested.set()
-        if not self._ours:
-            return _TRY_EVERY
-        was_held, self._trusted_until = self.held, began + _TRUSTED
-        if not was_held:
-            log.info("leading, by Lease %s", self._title)
-            self._on_acquired()
-        return _RENEW_EVERY
+            raise ApiError(Status(message=f"Lease {self.title} is slow to answer")) from None
+        self.takeovers += not lease or lease.spec.holder_identity != self.identity
+        self._trusted_until = began + TRUSTED
+        return True
 
-    async def _read(self) -> _Lease | None:
-        try:
-            body = await self._client.get(f"{self._collection}/{self._name}")
-        except ApiError as error:
-            if error.code == 404:
-                return None
-            raise
-        return msgspec.json.decode(body, type=_Lease)
+    async def release(self) -> None:
+        """Stop acting, and let another take the lock at once."""
+        held, self._trusted_until = self.seconds_left > 0, 0.0
+        if self._ours and held:
+            with contextlib.suppress(ApiError, TimeoutError):
+                await asyncio.wait_for(self._write(self._ours, holder=""), 2)
 
-    def _may_take(self, lease: _Lease) -> bool:
+    def _may_take(self, lease: Lease) -> bool:
         holder, now = lease.spec.holder_identity, time.monotonic()
-        if lease.metadata.resource_version != self._seen_version:
-            self._seen_version, self._seen_at = lease.metadata.resource_version, now
-        return holder in ("", self.identity) or now - self._seen_at > _DURATION or _has_died(holder)
+        if lease.metadata.resource_version != self._seen.metadata.resource_version:
+            self._seen, self._seen_at = lease, now
+        is_kin = bool(self._kin) and holder.endswith(self._kin)
+        has_lapsed = now - self._seen_at > _DURATION
+        return holder in ("", self.identity) or is_kin or has_lapsed or _has_died(holder)
 
-    async def _write(self, over: _Lease | None, holder: str) -> _Lease:
+    async def _write(self, over: Lease | None, holder: str) -> Lease:
         now = datetime.fromtimestamp(self._client.clock.now(), UTC)
         spec = {
             "holderIdentity": holder,
             "leaseDurationSeconds": _DURATION,
             "renewTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         }
-        if over is None:
-            body = {"metadata": {"name": self._name}, "spec": spec}
-            reply = await self._client.create(self._collection, body)
-        else:
-            body = {"metadata": {"resourceVersion": over.metadata.resource_version}, "spec": spec}
-            reply = await self._client.patch(f"{self._collection}/{self._name}", body)
-        return msgspec.json.decode(reply, type=_Lease)
+        version = {"resourceVersion": over.metadata.resource_version} if over else {}
+        metadata = {"name": self._name, "annotations": self.annotations, **version}
+        write = self._client.patch if over else self._client.create
+        path = api_path(*LEASES, self._namespace, self._name if over else "")
+        return _lease_in(await write(path, {"metadata": metadata, "spec": spec}))
 
 
 def _process_table() -> str:

@@ -1,94 +1,82 @@
 """One namespace's fair queue, kept up to date from the cluster, for the Runner and the Gate."""
 
 import asyncio
-import contextlib
-import time
 from collections.abc import Callable
+from functools import lru_cache
 
-from bide.capacity.charge import (
-    Charge,
-    ChargedPod,
-    ChargedSpec,
-    LimitRange,
-    ResourceQuota,
-    charge_of,
-)
+from bide.capacity.charge import Charge, ChargedSpec, LimitRange, ResourceQuota, charge_of
 from bide.capacity.claimant import Claimant
 from bide.capacity.queue import FairQueue
-from bide.control.server import Server
-from bide.kube import Informer, core_path
+from bide.control.controller import Controller
+from bide.control.namespace import Namespace
+from bide.kube.cache import PODS
+from bide.kube.view import Source
+from bide.plugins import first_answer
 from bide.verdicts.labels import ATTEMPT_LABEL, CLAIMANT_ANNOTATION
-from bide.verdicts.objects import Container, Pod, PodSpec
+from bide.verdicts.objects import Pod
+from bide.verdicts.transitions import Transition
 
-# Only the leader of this Lease creates the Runner's pods, so the Gate takes its order from there.
-RUNNER_LEASE = "bide-runner"
+QUOTAS = Source("v1", "resourcequotas", ResourceQuota)
+LIMIT_RANGES = Source("v1", "limitranges", LimitRange)
 
 _TICK = 0.5
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
-class Quotas:
-    """Get it with `server.shared(Quotas, namespace)`. Each of its users may call `run`.
+class Quotas(Controller):
+    """The controller of the queue. Get it with `namespace.shared`. Each user may call `run`.
 
     `on_turn` hears of each key that gets its turn, and `on_pod` of each whose pod has been made.
-    The queue's clock is `time.monotonic`.
+    The queue goes by `clock.monotonic`.
     """
 
-    def __init__(self, server: Server, namespace: str) -> None:
-        client = server.client
-        self.queue = server.meters.queues[namespace] = FairQueue()
+    def __init__(self, namespace: Namespace) -> None:
+        super().__init__(namespace)
+        self.queue = namespace.server.meters.queues[namespace.name] = FairQueue()
         self.on_turn: Callable[[str], None] = lambda key: None
         self.on_pod: Callable[[str], object] = lambda key: None
-        self._plugins = server.plugins
-        self._quotas = Informer(
-            client, core_path("resourcequotas", namespace), ResourceQuota, on_change=self._on_quota
-        )
-        self._limit_ranges = Informer(client, core_path("limitranges", namespace), LimitRange)
-        self._pods = Informer(
-            client,
-            core_path("pods", namespace),
-            ChargedPod,
-            on_change=self._on_pod,
-            query=_UNFINISHED,
-        )
-        self.informers = (self._quotas, self._limit_ranges)
-        self._uids: dict[str, str] = {}  # of the pods that are counted, by name
-        self._has_quota = asyncio.Event()
+        self._claimants = namespace.server.plugins.hook.bide_claimant
+        self._pods = self.watch(PODS, self._on_pod)
+        self._limit_ranges = self.watch(LIMIT_RANGES)
+        self.watch(QUOTAS, self._on_quota)
+        # By name: the UID and the charge of each pod that is counted. None until there is a quota.
+        self._counted: dict[str, tuple[str, Charge]] | None = None
         self._running = asyncio.Lock()
         self._stirred = False
 
     async def run(self) -> None:
-        async with self._running, asyncio.TaskGroup() as tasks:
-            for informer in self.informers:
-                tasks.create_task(informer.run())
-            await self._has_quota.wait()  # without one, there is no need to watch every pod
-            tasks.create_task(self._pods.run())
-            while True:
-                await asyncio.sleep(_TICK)
-                if self.queue:
-                    self.queue.expire(time.monotonic())
-                    self.advance()
+        async with self._running:
+            await super().run()
+
+    def reconcile(self, key: str) -> None:
+        if self.queue:
+            self.keep_ticking()
+            self.queue.expire(self.clock.monotonic())
+            self.advance()
+
+    def keep_ticking(self) -> None:
+        """Call this when something has joined the line."""
+        self.work.add_after("tick", _TICK)
 
     def charge_of_new(self, spec: ChargedSpec) -> Charge:
         """The charge of a pod that admission has yet to give its defaults."""
-        return charge_of(spec, self._limit_ranges.objects.values())
+        return charge_of(spec, self._limit_ranges.values())
 
-    def claimant_of(self, pod: Pod) -> Claimant | None:
-        """Who queues with this pod, if anybody does. Raises whatever a plugin's hook raises."""
+    def claimant_of(
+        self, pod: Pod, on_failure: Callable[[Transition], None] = lambda failure: None
+    ) -> Claimant | None:
+        """Who queues with this pod, if anybody does."""
         given = pod.metadata.annotations.get(CLAIMANT_ANNOTATION)
         if given is not None and ATTEMPT_LABEL in pod.metadata.labels:
             return Claimant(given)
-        found = self._plugins.hook.bide_claimant(pod=pod)
-        if not isinstance(found, Claimant):
-            name = found if given is None else given
-            return None if name is None else Claimant(str(name))
-        if given is None:
-            return found
-        return Claimant(given, fans_out=found.fans_out, awaits_others=found.awaits_others)
+        found = first_answer(self._claimants, on_failure, pod=pod)
+        if (name := found if given is None else given) is None:
+            return None
+        known = found if isinstance(found, Claimant) else Claimant("")
+        return Claimant(str(name), fans_out=known.fans_out, awaits_others=known.awaits_others)
 
     def advance(self) -> None:
         self._stirred = False
-        for key in self.queue.advance(time.monotonic()):
+        for key in self.queue.advance(self.clock.monotonic()):
             self.on_turn(key)
 
     def stir(self) -> None:
@@ -101,28 +89,32 @@ class Quotas:
         usage = self.queue.usage
         if new:
             usage.set_quota(new.metadata.name, new)
-            self._has_quota.set()
-        elif old and usage.quotas[old.metadata.name].metadata.uid == old.metadata.uid:
+        elif old and usage.quotas.get(old.metadata.name, old).metadata.uid == old.metadata.uid:
             usage.set_quota(old.metadata.name, None)
+        if self._counted is None:
+            self._counted = {}
+            for pod in self._pods.values():
+                self._on_pod(None, pod)
         self.stir()
 
-    def _on_pod(self, old: ChargedPod | None, new: ChargedPod | None) -> None:
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if self._counted is None or not (pod := new or old):
+            return
+        meta, now = pod.metadata, self.clock.monotonic()
+        counted = self._counted.get(meta.name, ("", None))
         # A pod on a lost node stays for ever, and the server stops counting it at a recount. So
         # once a pod is being deleted, the server's figure alone speaks for it.
-        if new and not new.metadata.deletion_timestamp:
-            if old and old.spec == new.spec:
+        if new and not (new.finished or meta.deletion_timestamp):
+            if counted[0] == meta.uid and old and old.spec == new.spec:
                 return
-            self._uids[new.metadata.name] = new.metadata.uid
-            name, claimant, outline = new.metadata.name, None, _outline(new)
-            with contextlib.suppress(Exception):  # the Gate reports a hook that raises
-                claimant = self.claimant_of(outline)
-            charge = charge_of(new.spec)
-            self.queue.pod_appeared(name, charge, time.monotonic(), claimant, run_of(outline))
-            self.on_pod(name)
-        elif (pod := new or old) and self._uids.get(pod.metadata.name) == pod.metadata.uid:
-            del self._uids[pod.metadata.name]
-            finished = not pod.metadata.deletion_timestamp
-            self.queue.pod_ended(pod.metadata.name, time.monotonic(), finished=finished)
+            if counted == (meta.uid, charge := _alike(charge_of(new.spec))):
+                return
+            self._counted[meta.name] = (meta.uid, charge)
+            self.queue.pod_appeared(meta.name, charge, now, self.claimant_of(new), run_of(new))
+            self.on_pod(meta.name)
+        elif counted[0] == meta.uid:
+            del self._counted[meta.name]
+            self.queue.pod_ended(meta.name, now, finished=not meta.deletion_timestamp)
         self.stir()
 
 
@@ -132,10 +124,7 @@ def run_of(pod: Pod) -> str:
     return owner.uid if owner and ATTEMPT_LABEL not in pod.metadata.labels else ""
 
 
-def _outline(pod: ChargedPod) -> Pod:
-    """As much of a pod as the watch keeps, for the hook that names its claimant."""
-    inits, containers = (
-        tuple(Container(name=each.name, image=each.image) for each in listed)
-        for listed in (pod.spec.init_containers, pod.spec.containers)
-    )
-    return Pod(pod.metadata, PodSpec(containers=containers, init_containers=inits))
+@lru_cache(256)
+def _alike(charge: Charge) -> Charge:
+    """One charge for all the pods of a fan-out, and not one each."""
+    return charge

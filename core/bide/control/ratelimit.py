@@ -3,8 +3,8 @@
 from collections import deque
 
 
-class Cap:
-    """At most `most` in any `period` seconds."""
+class RateLimit:
+    """A limit of `most` in any `period` seconds."""
 
     def __init__(self, most: int, period: float = 60.0) -> None:
         self.most = most

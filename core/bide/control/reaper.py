@@ -8,6 +8,7 @@ cluster, so after a restart its callers find it and ask again.
 import asyncio
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -23,11 +24,13 @@ _AFTER_REFUSAL = 120.0
 
 
 class Reaper:
+    """The deleter of pods. Each namespace has turns of its own, so that none holds up another."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._turns = asyncio.Semaphore(_AT_ONCE)
-        # One outstanding delete for each UID, and the signal that its pod is gone.
-        self._work: dict[str, tuple[asyncio.Task[bool], asyncio.Event]] = {}
+        self._turns = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_AT_ONCE))
+        # One outstanding delete for each UID, the signal that its pod is gone, and its namespace.
+        self._work: dict[str, tuple[asyncio.Task[bool], asyncio.Event, str]] = {}
 
     def remove(
         self,
@@ -49,7 +52,7 @@ class Reaper:
             task = asyncio.create_task(
                 self._see_through(pod, gone, grace_seconds, only_unchanged, on_refusal, on_accepted)
             )
-            self._work[pod.uid] = (task, gone)
+            self._work[pod.uid] = (task, gone, pod.namespace)
             task.add_done_callback(lambda _: self._work.pop(pod.uid))
         return asyncio.shield(self._work[pod.uid][0])
 
@@ -61,8 +64,15 @@ class Reaper:
     def is_removing(self, uid: str) -> bool:
         return uid in self._work
 
+    def give_up(self, namespace: str) -> None:
+        """Stop every delete in a namespace that is no longer served as it was."""
+        self._turns.pop(namespace, None)
+        for task, _, where in self._work.values():
+            if where == namespace:
+                task.cancel()
+
     async def close(self) -> None:
-        tasks = [task for task, _ in self._work.values()]
+        tasks = [task for task, _, _ in self._work.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -83,7 +93,7 @@ class Reaper:
         failures, accepted = 0, False
         while not gone.is_set():
             try:
-                async with self._turns:
+                async with self._turns[pod.namespace]:
                     await self._client.delete(core_path("pods", pod.namespace, pod.name), options)
             except ApiError as error:
                 if error.code == 404 or (error.code == 409 and "UID in" in str(error)):

@@ -1,40 +1,39 @@
-"""Kubernetes Events about pods, written at a measured pace."""
+"""The recorder, which makes an Event, a line of log and a count of each transition."""
 
 import asyncio
 import hashlib
 import logging
-import time
 from collections import deque
 from typing import Any
 
 from msgspec import Struct
 
-from bide.control.ratelimit import Cap
+from bide.control.ratelimit import RateLimit
 from bide.kube import ApiError, Client, core_path
 from bide.kube.backoff import pause_after
+from bide.telemetry.meter import Meter
 from bide.verdicts.diagnosis import excerpt
 from bide.verdicts.labels import REASON_PREFIX
 from bide.verdicts.objects import Metadata, ObjectReference, timestamp
+from bide.verdicts.transitions import Kind, Transition
 
 log = logging.getLogger(__name__)
 
 _PER_SECOND = 50
 _BACKLOG = 2000
+_LONGEST = 1500
 
 
-class _Said(Struct, frozen=True, gc=False):
+class _Unsent(Struct, frozen=True, gc=False):
     """An Event in the backlog. Its body is made only if it is sent, as a burst drops most."""
 
     pod: ObjectReference  # and not its metadata, which is far larger
-    reason: str
-    topic: str
-    message: str
-    warning: bool
+    transition: Transition
     at: float
 
     def body(self) -> dict[str, Any]:
-        pod = self.pod
-        digest = hashlib.sha256(f"{pod.uid} {self.reason} {self.topic}".encode()).hexdigest()[:16]
+        pod, told, reason = self.pod, self.transition, self.transition.kind.reason
+        digest = hashlib.sha256(f"{pod.uid} {reason} {told.topic}".encode()).hexdigest()[:16]
         return {
             "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{digest}"},
             "involvedObject": {
@@ -44,9 +43,9 @@ class _Said(Struct, frozen=True, gc=False):
                 "name": pod.name,
                 "uid": pod.uid,
             },
-            "type": "Warning" if self.warning else "Normal",
-            "reason": REASON_PREFIX + self.reason,
-            "message": excerpt(self.message, 1500),
+            "type": "Normal" if told.kind is Kind.WAIT else "Warning",
+            "reason": REASON_PREFIX + reason,
+            "message": excerpt(told.text, _LONGEST),
             "source": {"component": "bide"},
             "reportingComponent": "bide",
             "firstTimestamp": timestamp(self.at),
@@ -55,45 +54,56 @@ class _Said(Struct, frozen=True, gc=False):
         }
 
 
-class Reporter:
-    """One namespace's Events.
+class Recorder:
+    """The recorder of one part in one namespace. It writes Events at a measured pace.
 
     An Event's name is made from its pod, reason and topic, so the same thing is never said twice,
     even by a server that has restarted. Warnings go first, and in a backlog the oldest are dropped.
     """
 
-    def __init__(self, client: Client, namespace: str) -> None:
-        self._client = client
-        self._path = core_path("events", namespace)
-        self._pace = Cap(_PER_SECOND, 1.0)
-        self._warnings: deque[_Said] = deque(maxlen=_BACKLOG)
-        self._notes: deque[_Said] = deque(maxlen=_BACKLOG)
-        self._stirred = asyncio.Event()
+    def __init__(self, client: Client, meter: Meter) -> None:
+        self._client, self._clock, self._meter = client, client.clock, meter
+        self._pace = RateLimit(_PER_SECOND, 1.0)
+        self._warnings: deque[_Unsent] = deque(maxlen=_BACKLOG)
+        self._notes: deque[_Unsent] = deque(maxlen=_BACKLOG)
+        self._sending: asyncio.Task[None] | None = None
+        self._has_complained = False
 
-    def say(self, pod: Metadata, reason: str, topic: str, message: str, *, warning: bool) -> None:
-        about = ObjectReference("Pod", pod.name, pod.namespace, pod.uid)
-        event = _Said(about, reason, topic, message, warning, self._client.clock.now())
-        (self._warnings if warning else self._notes).append(event)
-        self._stirred.set()
+    def record(
+        self, transition: Transition, name: str, on: Metadata | None = None, **fields: object
+    ) -> None:
+        """Log and count a transition of the task `name`. With a pod, put an Event `on` that too."""
+        meter, kind = self._meter, transition.kind
+        meter.count(transition)
+        about = {"part": meter.part, "namespace": meter.namespace, **fields}
+        extra = {"fields": about | {"reason": kind.reason, "cause": transition.cause}}
+        log.info("%s/%s %s: %s", meter.namespace, name, kind.reason, transition.text, extra=extra)
+        if on:
+            pod = ObjectReference("Pod", on.name, on.namespace, on.uid)
+            backlog = self._notes if kind is Kind.WAIT else self._warnings
+            backlog.append(_Unsent(pod, transition, self._clock.now()))
+            if self._sending is None or self._sending.done():
+                self._sending = asyncio.create_task(self._send())
 
-    async def run(self) -> None:
-        failures, complained = 0, False
-        while True:
-            if not (queue := self._warnings or self._notes):
-                self._stirred.clear()
-                await self._stirred.wait()
-            elif not self._pace.take(now := time.monotonic()):
-                await asyncio.sleep(self._pace.next_free(now) - now)
-            else:
-                event = queue.popleft()
-                try:
-                    await self._client.create(self._path, event.body())
-                    failures, complained = 0, False
-                except ApiError as error:
-                    if error.can_clear:
-                        failures += 1
-                        queue.appendleft(event)
-                        await asyncio.sleep(pause_after(error, failures))
-                    elif error.code != 409 and not complained:
-                        complained = True
-                        log.error("cannot write Events: %s", error)
+    def shut_down(self) -> None:
+        if self._sending:
+            self._sending.cancel()
+
+    async def _send(self) -> None:
+        failures = 0
+        while backlog := self._warnings or self._notes:
+            if not self._pace.take(now := self._clock.monotonic()):
+                await self._clock.sleep(self._pace.next_free(now) - now)
+                continue
+            event = backlog.popleft()
+            try:
+                await self._client.create(core_path("events", self._meter.namespace), event.body())
+                failures, self._has_complained = 0, False
+            except ApiError as error:
+                if error.can_clear:
+                    failures += 1
+                    backlog.appendleft(event)
+                    await self._clock.sleep(pause_after(error, failures))
+                elif error.code != 409 and not self._has_complained:
+                    self._has_complained = True
+                    log.error("cannot write Events in %s: %s", self._meter.namespace, error)

@@ -1,24 +1,42 @@
-"""What the loops of one `bide serve` share."""
+"""The server: what all the controllers of one `bide serve` share."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import pluggy
 
+from bide.control.leader import CLUSTER_LEASE, PARTS_ANNOTATION, WATCHER_LEASE, Leader
+from bide.control.lease import LeaseLock, new_identity
+from bide.control.namespaces import Namespaces
+from bide.control.ratelimit import RateLimit
 from bide.control.reaper import Reaper
 from bide.kube import Client
-from bide.telemetry.meter import Meters
+from bide.kube.cache import Cache
+from bide.telemetry.meter import PASSED_OVER, Meters
+from bide.verdicts.diagnosis import excerpt
 from bide.verdicts.policy import SitePolicy
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 # Lets a fan-out of 100 fail with two retries inside a minute.
 ACTIONS_PER_MINUTE = 300
+# The most lines that the log gives in a minute to one namespace's objects that are passed over.
+_NOTICES_A_MINUTE = 6
 
 
 @dataclass
 class Server:
+    """One server's connection, cache, settings and namespaces.
+
+    `served` has each namespace with its mode and policy. With `all_namespaces`, `namespaces` names
+    those that are now labelled and to which `observe` applies as it stands.
+    """
+
     client: Client
     plugins: pluggy.PluginManager
     namespaces: tuple[str, ...]
@@ -29,16 +47,33 @@ class Server:
     actions_per_minute: int = ACTIONS_PER_MINUTE
     # Delete a pod that YuniKorn preempted and failed to delete. Only an Event says that it did.
     finish_preemptions: bool = field(default=False, kw_only=True)
-    # Where other replicas reach this one's Gate, if it has one.
+    # Serve the labelled namespaces, with one leader for all, who is elected in `home`.
+    all_namespaces: bool = field(default=False, kw_only=True)
+    home: str = field(default="", kw_only=True)
+    # Where other replicas reach this one's admission server, if it has one.
     gate_address: str = ""
     reaper: Reaper = field(init=False)
-    meters: Meters = field(init=False, default_factory=Meters)
+    meters: Meters = field(init=False)
+    cache: Cache = field(init=False)
+    served: Namespaces = field(init=False)
     # The parts whose permissions are missing, and have been reported as such.
     lacking: set[str] = field(init=False, default_factory=set)
     _shared: dict[object, Any] = field(init=False, default_factory=dict)
+    _notices: dict[str, RateLimit] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.reaper = Reaper(self.client)
+        self.meters = Meters(self.client.clock)
+        self.cache = Cache(self.client, self.passed_over, whole_cluster=self.all_namespaces)
+        self.served = Namespaces(self)
+
+    @cached_property
+    def cluster_leader(self) -> Leader:
+        """This replica's claim to lead in all namespaces."""
+        identity = new_identity() + (f"@{self.gate_address}" if self.gate_address else "")
+        lock = LeaseLock(self.client, self.home or self.client.namespace, CLUSTER_LEASE, identity)
+        lock.annotations = {PARTS_ANNOTATION: WATCHER_LEASE}
+        return Leader(lock)
 
     def shared(self, make: Callable[..., T], *arguments: str) -> T:
         """The server's one `make(server, *arguments)`, made when it is first asked for."""
@@ -46,3 +81,10 @@ class Server:
         if key not in self._shared:
             self._shared[key] = make(self, *arguments)
         return self._shared[key]  # type: ignore[no-any-return]
+
+    def passed_over(self, namespace: str, sentence: str, error: Exception | None = None) -> None:
+        """Report an object that cannot be read, kept or judged."""
+        self.meters.of("cache", namespace).problems[PASSED_OVER] += 1
+        notices = self._notices.setdefault(namespace, RateLimit(_NOTICES_A_MINUTE))
+        if notices.take(self.client.clock.monotonic()):
+            log.warning("in namespace %s, %s", namespace, excerpt(sentence), exc_info=error)

@@ -1,20 +1,18 @@
-"""Which keys need another look, and when."""
+"""The work queue: which keys need another look, and when."""
 
 import asyncio
-import time
-from collections.abc import Callable
+from functools import partial
+
+from bide.kube.clock import ClusterClock, Timer
 
 
-class Agenda:
-    """A work queue. A key that is added many times before it is taken comes out once.
+class WorkQueue:
+    """A queue of keys. One that is added many times before it is taken comes out once."""
 
-    `now` is the clock that `add_at`'s times are read on: for the cluster's, `client.clock.now`.
-    """
-
-    def __init__(self, now: Callable[[], float] = time.time) -> None:
-        self._now = now
+    def __init__(self, clock: ClusterClock) -> None:
+        self._clock = clock
         self._due: dict[str, None] = {}  # an ordered set
-        self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+        self._timers: dict[str, tuple[float, Timer]] = {}
         self._stirred = asyncio.Event()
 
     def add(self, key: str) -> None:
@@ -22,26 +20,31 @@ class Agenda:
         self._stirred.set()
 
     def add_at(self, key: str, when: float) -> None:
-        """Add the key at a time since the epoch. Of two such times, the earlier stands."""
-        if timer := self._timers.get(key):
-            if timer[0] <= when:
+        """Add the key at a time on the cluster's clock. Of two such times, the earlier stands."""
+        if earlier := self._timers.get(key):
+            if earlier[0] <= when:
                 return
-            timer[1].cancel()
-        handle = asyncio.get_running_loop().call_later(when - self._now(), self._ring, key)
-        self._timers[key] = (when, handle)
+            earlier[1].cancel()
+        timer = self._clock.call_later(when - self._clock.now(), partial(self._ring, key))
+        self._timers[key] = (when, timer)
+
+    def add_after(self, key: str, seconds: float) -> None:
+        self.add_at(key, self._clock.now() + seconds)
 
     def forget(self, key: str) -> None:
-        self._due.pop(key, None)
+        """Cancel the key's timer. If it is due already, it still comes out."""
         if timer := self._timers.pop(key, None):
             timer[1].cancel()
 
-    async def wait(self) -> None:
-        """Return once some key is due."""
+    def shut_down(self) -> None:
+        for key in list(self._timers):
+            self.forget(key)
+
+    async def take(self) -> list[str]:
+        """Wait until some key is due, and return all that are."""
         while not self._due:
             self._stirred.clear()
             await self._stirred.wait()
-
-    def take(self) -> list[str]:
         due, self._due = self._due, {}
         return list(due)
 

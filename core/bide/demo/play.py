@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from bide.control.namespace import Namespace
 from bide.control.server import Server
 from bide.demo.adapter import Adapter
 from bide.demo.jobs import SPEED
@@ -29,7 +30,11 @@ async def play(sandbox: Sandbox, scenes: list[Scene]) -> None:
         server = Server(client, load_plugins(adapter), served, _SITE)
         runner = Runner.of(server)
         parts: list[Runner | Watcher] = [runner]
-        parts += [Watcher(server, n, lane.hear) for n, lane in helped.items() if n not in served]
+        parts += [
+            Watcher(Namespace(server, name), lane.hear)
+            for name, lane in helped.items()
+            if name not in served
+        ]
         loops = [tasks.create_task(part.run()) for part in parts]
         await asyncio.gather(*(part.ready.wait() for part in parts))
         for alone in (False, True):

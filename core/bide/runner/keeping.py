@@ -6,16 +6,11 @@ holds no CPU or memory, but it still counts as an object, and goes early if othe
 
 import asyncio
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
-import msgspec
-
-from bide.capacity.charge import Charge, ChargedPod, ResourceQuota, amounts_of, charge_of
+from bide.capacity.charge import ResourceQuota, amounts_of, charge_of
+from bide.control.controller import Controller
 from bide.control.quotas import Quotas
-from bide.control.server import Server
-from bide.kube import ApiError, core_path
 from bide.runner.attempt import Phase
 from bide.runner.record import Record
 from bide.verdicts.objects import Pod
@@ -32,29 +27,23 @@ _STORAGE = ("persistentvolumeclaims", "requests.storage")
 
 @dataclass(slots=True)
 class _Kept:
+    """A failed pod that stays."""
+
     pod: Pod
     failed_at: float
     until: float
-    # Read only once a quota is full.
-    charge: Charge | None = None
     # Others wait for the quota that it holds.
     wanted: bool = False
 
 
 class Keeper:
-    """One namespace's kept pods. `look_again` gets the name of a record whose pod is to go."""
+    """One namespace's kept pods. A record whose pod is to go comes up in its controller."""
 
-    def __init__(
-        self,
-        server: Server,
-        namespace: str,
-        look_again: Callable[[str], None],
-        leads: Callable[[], bool],
-    ) -> None:
-        self._client, self._site = server.client, server.site
-        self._queue = server.shared(Quotas, namespace).queue
-        self._look_again, self._leads = look_again, leads
-        self._seconds = lru_cache(1024)(self._seconds_to_keep)
+    def __init__(self, controller: Controller) -> None:
+        self._controller, self._clock = controller, controller.clock
+        self._site = controller.namespace.site
+        self._queue = controller.namespace.shared(Quotas).queue
+        self._keeps_some = asyncio.Event()
         self._kept: dict[str, _Kept] = {}
 
     def keeps(self, record: Record, pod: Pod) -> bool:
@@ -65,16 +54,17 @@ class Keeper:
         if record.generation_of(pod) != state.generation:
             return False
         known = self._kept.pop(name, None)
-        seconds = self._seconds(request.policy, request.keep_by_default)
+        seconds = self._seconds_to_keep(request.policy, request.keep_by_default)
         if pod.status.phase != "Failed":
             seconds = min(seconds, _TIME_TO_FAIL) if _is_about_to_fail(pod) else 0.0
         until = state.failed_at + seconds
         going = record.metadata.deletion_timestamp or pod.metadata.deletion_timestamp
-        if going or not seconds or self._client.clock.now() >= until or self._holds_storage(pod):
+        if going or not seconds or self._clock.now() >= until or self._holds_storage(pod):
             return False
         if known and known.wanted:
             return False
-        self._kept[name] = _Kept(pod, state.failed_at, until, known.charge if known else None)
+        self._kept[name] = _Kept(pod, state.failed_at, until)
+        self._keeps_some.set()
         return True
 
     def forget(self, name: str) -> None:
@@ -83,18 +73,21 @@ class Keeper:
     async def run(self) -> None:
         was_full: set[str] = set()
         while True:
-            await asyncio.sleep(_TICK)
-            if not self._leads():
+            if not self._kept:
+                self._keeps_some.clear()
+                await self._keeps_some.wait()
+            await self._clock.sleep(_TICK)
+            if not self._controller.leads:
                 self._kept.clear()
             # A quota is full for a moment whenever the last pod in line takes the last place.
             full = self._full_quotas() if self._kept and self._queue else {}
             if lasting := [quota for name, quota in full.items() if name in was_full]:
-                await self._make_room(lasting)
+                self._make_room(lasting)
             was_full = set() if lasting else set(full)
-            now = self._client.clock.now()
+            now = self._clock.now()
             for name, kept in self._kept.items():
                 if kept.wanted or now >= kept.until:
-                    self._look_again(name)
+                    self._controller.work.add(name)
 
     def _seconds_to_keep(self, policy: str, by_default: bool) -> float:
         wanted = read_stored(policy).policy.over(self._site.defaults)
@@ -118,26 +111,17 @@ class Keeper:
             and amounts_of(quota.status.used).get(_POD_COUNT, 0) >= limit
         }
 
-    async def _make_room(self, quotas: list[ResourceQuota]) -> None:
+    def _make_room(self, quotas: list[ResourceQuota]) -> None:
         """Give up one pod that these quotas count for each pod in line, the oldest first."""
         needed = len(self._queue)
         for kept in sorted(self._kept.values(), key=lambda kept: kept.failed_at):
             if not needed:
                 return
-            charge = kept.charge = kept.charge or await self._read_charge(kept.pod)
-            if charge and any(_POD_COUNT in charge.against(quota) for quota in quotas):
+            charge = charge_of(kept.pod.spec)
+            if any(_POD_COUNT in charge.against(quota) for quota in quotas):
                 meta = kept.pod.metadata
                 log.info("failed pod %s/%s goes, as others need quota", meta.namespace, meta.name)
                 kept.wanted, needed = True, needed - 1
-
-    async def _read_charge(self, pod: Pod) -> Charge | None:
-        try:
-            body = await self._client.get(
-                core_path("pods", pod.metadata.namespace, pod.metadata.name)
-            )
-            return charge_of(msgspec.json.decode(body, type=ChargedPod).spec)
-        except (ApiError, ValueError, msgspec.DecodeError):
-            return None  # asked again if the quota stays full
 
 
 def _is_about_to_fail(pod: Pod) -> bool:

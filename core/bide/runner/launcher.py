@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import math
 import random
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -14,14 +13,13 @@ from msgspec.structs import replace
 from bide.capacity.charge import Charge, ChargedPod, ChargedSpec, charge_of
 from bide.capacity.pacing import Pacer, Pulls
 from bide.capacity.queue import UNTIL_RAISED, diagnose_never_fits
+from bide.control.controller import Controller
 from bide.control.quotas import Quotas
-from bide.control.ratelimit import Cap
-from bide.control.server import Server
-from bide.control.workqueue import Agenda
+from bide.control.ratelimit import RateLimit
 from bide.kube import ApiError, core_path
 from bide.kube.backoff import pause_after
-from bide.runner.judgement import Judgement
 from bide.runner.record import Record, State
+from bide.runner.states import States
 from bide.runner.store import Store
 from bide.runner.work import Shape, Work
 from bide.verdicts import causes
@@ -44,32 +42,33 @@ _THROTTLE_REASONS = ("ErrImagePull", "ImagePullBackOff")
 
 
 class Launcher:
-    """`save` stores a state. `may_write` returns, once writes are welcome, whether we lead."""
+    """The maker of one namespace's pods.
+
+    `save` stores a state. `may_write` returns, once writes are welcome, whether we lead.
+    """
 
     def __init__(
         self,
-        server: Server,
-        namespace: str,
+        controller: Controller,
         store: Store,
-        agenda: Agenda,
-        judgement: Judgement,
+        states: States,
         save: Callable[[Record, State], Awaitable[bool]],
         may_write: Callable[[], Awaitable[bool]],
     ) -> None:
-        self.quotas = server.shared(Quotas, namespace)
+        self.quotas = controller.namespace.shared(Quotas)
         self.quotas.on_turn = self._on_turn
         self._queue = self.quotas.queue
-        self._client, self._path = server.client, core_path("pods", namespace)
-        self._now = server.client.clock.now
-        self._store, self._agenda, self._judgement = store, agenda, judgement
+        self._client, self._path = controller.client, core_path("pods", controller.namespace.name)
+        self._clock, self._now = controller.clock, controller.clock.now
+        self._store, self._work, self._states = store, controller.work, states
         self._save, self._may_write = save, may_write
         self._names: dict[str, str] = {}  # of the records in the queue, by key
         self._waited: dict[str, Charge] = {}  # the charge with which a key had to wait
         self._pacer, self._pacing = Pacer(), asyncio.Lock()
         self._creating = asyncio.Semaphore(_CREATES_AT_ONCE)
         self._trying = asyncio.Lock()
-        self._first_notices = Cap(_FIRST_NOTICES_A_SECOND, 1.0)
-        self._next_notices = Cap(_NEXT_NOTICES_A_SECOND, 1.0)
+        self._first_notices = RateLimit(_FIRST_NOTICES_A_SECOND, 1.0)
+        self._next_notices = RateLimit(_NEXT_NOTICES_A_SECOND, 1.0)
         # By shape that the server has found valid: the charge that we expected, and the true one.
         self._learnt: dict[bytes, tuple[Charge, Charge]] = {}
 
@@ -88,8 +87,9 @@ class Launcher:
             self._queue.leave(key)  # the server is asked at once, and has the last word
         elif self._queue.has_turn(key) or self._queue.usage.need(charge):
             run = record.metadata.owner.uid if record.metadata.owner else ""
-            claimant, now = record.request.claimant, time.monotonic()
+            claimant, now = record.request.claimant, self._clock.monotonic()
             self._queue.ask(key, claimant, charge, run=run, now=now, gather=_GATHER)
+            self.quotas.keep_ticking()
             if self._queue.might_go(key):
                 self.quotas.stir()
                 await asyncio.sleep(0)
@@ -112,12 +112,12 @@ class Launcher:
         """The state of an attempt that waits in line, as of now."""
         if work.queued_as != record.pod_name or not (found := self._queue.standing(work.queued_as)):
             return None
-        state = self._judgement.without_pod(record, found.diagnosis(work.queued_since), self._now())
+        state = self._states.without_pod(record, found.diagnosis(work.queued_since), self._now())
         return state if state.phase.finished else replace(state, place=found.place)
 
     def observe(self, pod: Pod) -> None:
         """Tell the pacer how one of our pods fares."""
-        now, scheduled = time.monotonic(), pod.condition("PodScheduled")
+        now, scheduled = self._clock.monotonic(), pod.condition("PodScheduled")
         if pod.spec.node_name:
             self._pacer.bound(pod.spec.node_name, now)
         failing = any(waiting.reason in _THROTTLE_REASONS for _, waiting in pod.waiting())
@@ -129,7 +129,7 @@ class Launcher:
 
     def _on_turn(self, key: str) -> None:
         if name := self._names.get(key):
-            self._agenda.add(name)
+            self._work.add(name)
 
     def _hopeless(self, record: Record, charge: Charge) -> list[tuple[str, Shortfall]]:
         """The limits that the pod is above, unless they were lowered under it."""
@@ -173,14 +173,14 @@ class Launcher:
         ):
             return
         pace = self._next_notices if work.noticed else self._first_notices
-        deadline = self._judgement.quota_deadline(record, work.queued_since, now)
+        deadline = self._states.quota_deadline(record, work.queued_since, now)
         if now >= deadline or (now >= due and pace.take(now)):
             work.noticed, due = now, now + _NEXT_NOTICE
             if state := self.waiting_state(record, work):
                 await self._save(record, state)
         elif now >= due:
             due = now + random.uniform(0.5, 1 + len(self._names) / pace.most)
-        self._agenda.add_at(name, min(due, deadline))
+        self._work.add_at(name, min(due, deadline))
 
     async def _try_dry(self, record: Record, shape: Shape) -> bool:
         """Whether the pod is worth the wait. The server validates before it looks at quotas."""
@@ -198,18 +198,18 @@ class Launcher:
                 return True
         if diagnosis.cause.wait:
             return True
-        await self._save(record, self._judgement.without_pod(record, diagnosis, self._now()))
+        await self._save(record, self._states.without_pod(record, diagnosis, self._now()))
         return False
 
     async def _pace(self, record: Record, pulls: Pulls) -> bool:
         """Wait until the pod may pull. False if the attempt has changed meanwhile."""
-        if not self._pacer.applies(pulls, time.monotonic()):
+        if not self._pacer.applies(pulls, self._clock.monotonic()):
             return True
         async with self._pacing:
             while self._store.records.get(record.metadata.name) is record:
-                if self._pacer.admit(record.pod_name, pulls, time.monotonic()):
+                if self._pacer.admit(record.pod_name, pulls, self._clock.monotonic()):
                     return True
-                await asyncio.sleep(0.02)
+                await self._clock.sleep(0.02)
         return False
 
     async def _create(self, record: Record, work: Work, shape: Shape) -> None:
@@ -227,7 +227,7 @@ class Launcher:
         work.pod = work.pod or msgspec.json.decode(reply, type=Pod)
         work.failures, work.looked_up = 0, self._now()
         self._names.pop(work.queued_as, None)  # the turn stands until the pod is counted
-        self._queue.take(work.queued_as, time.monotonic())
+        self._queue.take(work.queued_as, self._clock.monotonic())
         self.leave(work)
 
     async def _after_refusal(
@@ -241,19 +241,19 @@ class Launcher:
             work.refused = True
             work.not_before = now + pause_after(error, work.failures - 1, longest=2)
             if hopeless and work.failures < _REFUSALS_TO_BE_SURE:
-                self._agenda.add_at(record.metadata.name, work.not_before)
+                self._work.add_at(record.metadata.name, work.not_before)
                 return  # a record that showed a full quota would count as having been in line
             if hopeless:
                 diagnosis = diagnose_never_fits(hopeless)
         else:
             work.not_before = now + pause_after(error, work.failures)
             self.leave(work)
-        self._agenda.add_at(record.metadata.name, work.not_before)
-        await self._save(record, self._judgement.without_pod(record, diagnosis, now))
+        self._work.add_at(record.metadata.name, work.not_before)
+        await self._save(record, self._states.without_pod(record, diagnosis, now))
 
     def _refusal(self, record: Record, shape: Shape, error: ApiError) -> Diagnosis:
         self._store.heed(error)
-        diagnosis = self._judgement.diagnose(record, Observation(refusal=error.status))
+        diagnosis = self._states.diagnose(record, Observation(refusal=error.status))
         refusal, charge = parse_refusal(error.status.message), self._charge(shape)
         charge = charge.corrected(refusal) if refusal else charge
         never = diagnosis.cause is causes.QUOTA_NEVER_FITS

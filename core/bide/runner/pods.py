@@ -2,34 +2,20 @@
 
 from collections.abc import Callable
 
-from bide.kube import Client, Informer, core_path
-from bide.kube.events import EventIndex
+from bide.control.controller import Controller
+from bide.kube.cache import PODS
 from bide.runner.record import record_of
-from bide.verdicts.labels import ATTEMPT_LABEL
-from bide.verdicts.objects import Pod
+from bide.verdicts.objects import Event, Pod
 
 
-class Pods:
-    """Both callbacks get the record's name. `on_pod` also gets the pod, and whether it has gone."""
+class RunnerPods:
+    """An index of the pods. `on_pod` gets the record's name, the pod, and whether it has gone."""
 
-    def __init__(
-        self,
-        client: Client,
-        namespace: str,
-        on_pod: Callable[[str, Pod, bool], None],
-        on_event: Callable[[str], None],
-    ) -> None:
+    def __init__(self, controller: Controller, on_pod: Callable[[str, Pod, bool], None]) -> None:
         self.by_record: dict[str, dict[str, Pod]] = {}
-        self.events = EventIndex(client, namespace, self._on_event)
-        self._notify_pod, self._notify_event = on_pod, on_event
-        self._informer = Informer(
-            client,
-            core_path("pods", namespace),
-            Pod,
-            on_change=self._on_change,
-            query={"labelSelector": ATTEMPT_LABEL},
-        )
-        self.informers = (self._informer, self.events.informer)
+        self.events = controller.watch_events(self._on_event)
+        self._notify_pod, self._look_again = on_pod, controller.work.add
+        controller.watch(PODS, self._on_change)
 
     def of(self, name: str) -> list[Pod]:
         return list(self.by_record.get(name, {}).values())
@@ -45,6 +31,7 @@ class Pods:
                     del self.by_record[name]
                 self._notify_pod(name, new or old, new is None)
 
-    def _on_event(self, uid: str) -> None:
-        if (pod := self._informer.objects.get(uid)) and (name := record_of(pod)):
-            self._notify_event(name)
+    def _on_event(self, event: Event) -> None:
+        pod = event.involved_object
+        if pod.uid in self.by_record.get(name := pod.name.rpartition("-")[0], ()):
+            self._look_again(name)

@@ -1,4 +1,4 @@
-"""Brings each attempt of one namespace forward, one step at a time, while this replica leads.
+"""The controller that brings each attempt of one namespace forward, one step at a time.
 
 What keeps a task from running twice:
 
@@ -10,38 +10,33 @@ What keeps a task from running twice:
 """
 
 import asyncio
-import logging
-import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from bide.control.lease import Lease
-from bide.control.quotas import RUNNER_LEASE
-from bide.control.ratelimit import Cap
-from bide.control.recorder import Reporter
-from bide.control.server import Server
-from bide.control.workqueue import Agenda
+from bide.control.controller import Controller, Step
+from bide.control.leader import RUNNER_LEASE
+from bide.control.namespace import Namespace
+from bide.control.quotas import LIMIT_RANGES, QUOTAS
 from bide.kube import ApiError, core_path
-from bide.kube.backoff import pause_after
+from bide.kube.decoding import decode
 from bide.runner.attempt import Attempt, Phase, RunnerError
-from bide.runner.judgement import Judgement, timed_out, vanished
 from bide.runner.keeping import Keeper
 from bide.runner.launcher import Launcher
 from bide.runner.logs import read_log_tail
-from bide.runner.metering import count_change, present
-from bide.runner.pods import Pods
+from bide.runner.pods import RunnerPods
 from bide.runner.record import Record, State, aborted
-from bide.runner.store import Store
+from bide.runner.states import States, timed_out, vanished
+from bide.runner.store import RECORDS, Store
 from bide.runner.work import Work
 from bide.verdicts import causes
-from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.objects import Pod
-
-log = logging.getLogger(__name__)
+from bide.verdicts.transitions import Kind, Transition
 
 _CALLS_AT_ONCE = 16
 # How often to ask for a pod that the watch does not show.
@@ -51,75 +46,72 @@ _SETTLE = 0.5
 _ASK_AGAIN = 3.0
 _ROUTINE = {name for name, cause in causes.CAUSES.items() if cause.routine}
 
+_read_pod = msgspec.json.Decoder(Pod).decode
+
 # Says whether an attempt's next pod is wanted now.
 Check = Callable[[Attempt], Awaitable[bool]]
 # The name of the attempt that the present task is launching.
 _LAUNCHING: ContextVar[str] = ContextVar("launching")
 
 
-class Reconciler:
-    def __init__(self, server: Server, namespace: str, checks: Sequence[Check] = ()) -> None:
-        client = server.client
-        self.ready = asyncio.Event()
-        self._server, self._namespace = server, namespace
-        self._checks, self._now = checks, client.clock.now
-        self._agenda = Agenda(self._now)
-        self.store = Store(client, namespace, self._agenda.add)
-        self._pods = Pods(client, namespace, self._on_pod, self._agenda.add)
-        self._reporter = Reporter(client, namespace)
-        self._judgement = Judgement(server.plugins, server.site, self._complain)
-        self._launcher = Launcher(
-            server,
-            namespace,
-            self.store,
-            self._agenda,
-            self._judgement,
-            self._save,
-            self._may_create,
-        )
-        self._lease = Lease(client, namespace, RUNNER_LEASE, self._look_at_all)
-        self._keeper = Keeper(server, namespace, self._agenda.add, lambda: self._lease.held)
-        if server.gate_address:
-            self._lease.identity += f"@{server.gate_address}"
-        self._informers = (
-            self.store.informer,
-            *self._pods.informers,
-            *self._launcher.quotas.informers,
-        )
-        self._work: dict[str, Work] = {}
-        # The attempts that are in a step, and whether each has changed since the step began.
-        self._busy: dict[str, bool] = {}
+class Reconciler(Controller):
+    """The Runner's controller in one namespace. Its keys are the names of the records."""
+
+    def __init__(self, namespace: Namespace, checks: Sequence[Check] = ()) -> None:
+        super().__init__(namespace, "runner", RUNNER_LEASE)
+        server, name = namespace.server, namespace.name
+        self._reaper, self._checks, self._now = server.reaper, checks, self.clock.now
+        self.store = Store(self.client, name, self.work.add, partial(server.passed_over, name))
+        # For the calls that users of the Runner make. A turn is held through a pause.
+        self.user_calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self.watch(RECORDS, self.store.on_change)
+        self.watch(QUOTAS)
+        self.watch(LIMIT_RANGES)
+        self._pods = RunnerPods(self, self._on_pod)
+        self._states = States(namespace.judge, self.tell)
+        self._launcher = Launcher(self, self.store, self._states, self._save, self._may_create)
+        self._keeper = Keeper(self)
+        self._notes: dict[str, Work] = {}
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._log_reads = asyncio.Semaphore(_CALLS_AT_ONCE)
-        self._cap, self._cap_notice = Cap(server.actions_per_minute), Cap(1)
-        self._meter = meter = server.meters.of("runner", namespace)
-        meter.follow(self.ready, self._informers, self._lease)
-        meter.present = lambda: present(meter, self.store.records.values())
+
+    def loops(self) -> list[Coroutine[Any, Any, None]]:
+        return [self._launcher.quotas.run(), self._keeper.run()]
 
     async def run(self) -> None:
-        loops = (self.store.informer, *self._pods.informers, self._launcher.quotas, self._reporter)
-        async with asyncio.TaskGroup() as tasks:
-            for loop in (*loops, self._keeper, self._lease):
-                tasks.create_task(loop.run())
-            tasks.create_task(self._tidy())
-            await self._lease.contested.wait()
-            while True:
-                while behind := [each for each in self._informers if not each.current.is_set()]:
-                    await behind[0].current.wait()
-                self.ready.set()
-                for name in sorted(self._agenda.take(), key=self._submitted):
-                    if name in self._busy:
-                        self._busy[name] = True
-                    elif self._lease.held:
-                        self._busy[name] = False
-                        tasks.create_task(self._look_at(name))
-                    else:
-                        self._close(name)
-                await self._agenda.wait()
+        try:
+            await super().run()
+        finally:
+            self.store.wake_listeners()
+
+    def reconcile(self, key: str) -> Step:
+        return partial(self._look_at, key)
+
+    def in_order(self, keys: list[str]) -> list[str]:
+        return sorted(keys, key=self._submitted)
+
+    def on_lead(self) -> None:
+        for name, work in list(self._notes.items()):
+            work.unsure = True  # another leader may have come between
+            if not self.leads and not self.is_busy(name):
+                self._close(name)  # a former leader must not hold places in the shared queue
+        for name in (*self.store.records, *self._pods.by_record):
+            self.work.add(name)
+
+    def tell(self, key: str, transition: Transition, pod: Pod | None = None) -> None:
+        """Record the transition, once for each pod, kind and topic."""
+        if work := self._notes.get(key):
+            pod = pod or (work.pod if transition.kind.problem else None)
+            told = (pod.metadata.uid if pod else "", transition.kind, transition.topic)
+            if told in work.told:
+                return
+            work.told.add(told)
+        meta = pod.metadata if pod else None
+        self.recorder.record(transition, key, meta, attempt=key, pod=meta.name if meta else None)
 
     def view(self, record: Record) -> Attempt:
         """The attempt. The leader knows its place in line better than the record does."""
-        work = None if record.state.phase.finished else self._work.get(record.metadata.name)
+        work = None if record.state.phase.finished else self._notes.get(record.metadata.name)
         state = self._launcher.waiting_state(record, work) if work else None
         return (replace(record, state=state) if state and state.place else record).attempt()
 
@@ -136,40 +128,26 @@ class Reconciler:
         record = self.store.records.get(name)
         return record.request.submitted if record else 0.0
 
-    def _look_at_all(self) -> None:
-        for work in self._work.values():
-            work.unsure = True  # another leader may have come between
-        for name in (*self.store.records, *self._pods.by_record):
-            self._agenda.add(name)
-
-    async def _tidy(self) -> None:
-        while True:
-            await asyncio.sleep(5)
-            self._judgement.shared.forget_stale(self._now())
-            if not self._lease.held:  # a former leader must not hold places in the shared queue
-                for name in self._work:
-                    self._agenda.add(name)
-
     def _close(self, name: str) -> None:
-        self._agenda.forget(name)
-        if work := self._work.pop(name, None):
+        self.forget(name)
+        if work := self._notes.pop(name, None):
             self._launcher.leave(work)
 
     def _on_pod(self, name: str, pod: Pod, gone: bool) -> None:
-        record, work = self.store.records.get(name), self._work.get(name)
+        record, work = self.store.records.get(name), self._notes.get(name)
         if gone:
-            self._server.reaper.seen_gone(pod.metadata.uid)
+            self._reaper.seen_gone(pod.metadata.uid)
             self._keeper.forget(name)
         elif work:
             self._launcher.observe(pod)
         if record and work and record.generation_of(pod) == record.state.generation:
             # A pod also leaves the watch when somebody takes its label off.
             work.pod, work.gone = pod, gone and pod.metadata.deletion_timestamp is not None
-        self._agenda.add(name)
+        self.work.add(name)
 
     async def _may_write(self) -> bool:
         await self.store.quiet()
-        return self._lease.held
+        return await self.may_write()
 
     async def _may_create(self) -> bool:
         """The launcher's `may_write`. Its last call before a create is put to the checks."""
@@ -178,10 +156,10 @@ class Reconciler:
             return False
         for is_wanted in self._checks if record.state.sent else ():
             if not await is_wanted(record.attempt()):
-                self._work[name].unwanted = True
+                self._notes[name].unwanted = True
                 return False
         record = self.store.records.get(name)
-        return bool(record and not record.state.phase.finished and self._lease.held)
+        return bool(record and not record.state.phase.finished and await self.may_write())
 
     async def _launch(self, record: Record, work: Work) -> None:
         name = record.metadata.name
@@ -190,44 +168,36 @@ class Reconciler:
         if work.unwanted:
             self._launcher.leave(work)
             work.unwanted, work.not_before = False, self._now() + _ASK_AGAIN
-            self._agenda.add_at(name, work.not_before)
+            self.work.add_at(name, work.not_before)
 
     async def _look_at(self, name: str) -> None:
         try:
             await self._step(name)
         except ApiError as error:
             self.store.heed(error)
-            failures, pause = 16, 30.0
-            if work := self._work.get(name):
-                failures = work.failures = work.failures + 1
-            if error.can_clear:
-                pause = pause_after(error, failures, longest=5)
-            else:
-                self._say(
-                    name, None, "Refused", f"the API server refuses what bide must do: {error}"
-                )
-            self._agenda.add_at(name, self._now() + pause)
+            raise
         except RunnerError:
             self._close(name)  # its record cannot be read, which the store has reported
-        except Exception:  # a record can be edited into any shape, and others are waiting
-            log.exception("cannot bring attempt %s/%s forward", self._namespace, name)
+        except Exception:
             self._close(name)
+            raise
         finally:
-            if self._busy.pop(name):
-                self._agenda.add(name)
+            if not self.leads:
+                self._close(name)
 
     async def _step(self, name: str) -> None:
         record, strays = await self._sweep(name)
-        work = self._work.get(name)
+        work = self._notes.get(name)
         if not record or record.state.phase.finished:
             watched = self._pods.by_record.get(name, {})  # those have been swept
             if work and work.pod and not work.gone and work.pod.metadata.uid not in watched:
-                self._remove(name, work.pod)
+                await self._remove(name, work.pod)
             self._close(name)
             return
         if not work or work.record_uid != record.metadata.uid:
             self._close(name)
-            work = self._work[name] = Work(record.metadata.uid)
+            work = self._notes[name] = Work(record.metadata.uid)
+            self.meter.judged(name, record.state.verdict, counts=False)
         if record.metadata.deletion_timestamp:
             await self._save(record, aborted(record.state, "its record is being deleted"))
             return
@@ -241,12 +211,12 @@ class Reconciler:
         elif (state := timed_out(record, record.state, now)).phase.finished:
             await self._save(record, state)
         elif now < work.not_before:
-            self._agenda.add_at(name, work.not_before)
+            self.work.add_at(name, work.not_before)
         elif strays:
             taken = Diagnosis(
                 causes.NAME_TAKEN, "a pod of an earlier run of this key is still there"
             )
-            await self._save(record, self._judgement.without_pod(record, taken, now))
+            await self._save(record, self._states.without_pod(record, taken, now))
         else:
             await self._launch(record, work)
 
@@ -254,13 +224,13 @@ class Reconciler:
         """Delete the pods that are done with. Returns the record, and whether any is another's."""
         record, pods = self.store.records.get(name), self._pods.of(name)
         strays = [pod for pod in pods if not record or record.generation_of(pod) is None]
-        if any(not self._server.reaper.is_removing(pod.metadata.uid) for pod in strays):
+        if any(not self._reaper.is_removing(pod.metadata.uid) for pod in strays):
             async with self._calls:
                 record = await self.store.read(name)  # the watch on records may be behind
-            self._busy[name] = True  # look again, at whatever has come meanwhile
+            self.work.add(name)  # look again, at whatever has come meanwhile
         for pod in pods:
             if not (record and self._stays(record, pod)):
-                self._remove(name, pod)
+                await self._remove(name, pod)
         return record, any(not record or record.generation_of(pod) is None for pod in pods)
 
     def _stays(self, record: Record, pod: Pod) -> bool:
@@ -291,18 +261,16 @@ class Reconciler:
             elif work.pod or state.pod_uid:
                 work.pod, work.gone = work.pod or vanished(record), True
         if work.pod:
-            self._agenda.add_at(name, due)
+            self.work.add_at(name, due)
 
     async def _read_pod(self, record: Record) -> Pod | None:
         try:
-            body = await self._server.client.get(
-                core_path("pods", self._namespace, record.pod_name)
-            )
+            body = await self.client.get(core_path("pods", self.namespace.name, record.pod_name))
         except ApiError as error:
             if error.code == 404:
                 return None
             raise
-        pod = msgspec.json.decode(body, type=Pod)
+        pod = decode(_read_pod, body)
         owners = [owner.uid for owner in pod.metadata.owner_references]
         ours = record.metadata.uid in owners or pod.metadata.uid == record.state.pod_uid
         return pod if ours else None
@@ -314,41 +282,27 @@ class Reconciler:
             if not pod or self.store.records.get(name) is not record:
                 return
             events = self._pods.events.about(pod.metadata.uid)
-            state = self._judgement.with_pod(record, pod, events, gone=work.gone, now=now)
+            state = self._states.with_pod(record, pod, events, gone=work.gone, now=now)
             live = not (work.gone or pod.finished or pod.metadata.deletion_timestamp)
             ends = state.phase is Phase.FAILED and state.exit_code is None
-            if (
-                live
-                and (ends or (state.leaving and not old.leaving))
-                and not self._admit(name, pod)
-            ):
+            if live and (ends or (state.leaving and not old.leaving)) and not self.admit(name):
                 state = old
             state = timed_out(record, state, now)
             failed = state.phase is Phase.FAILED and not work.gone
             passing = state.phase is Phase.STARTING and state.verdict.cause in _ROUTINE
             if passing and now < work.looked_up + _SETTLE:
-                self._agenda.add_at(name, work.looked_up + _SETTLE)
+                self.work.add_at(name, work.looked_up + _SETTLE)
             elif not failed and await self._save(record, state, pod) and live and state.leaving:
-                self._remove(name, pod, only_unchanged=True)
+                await self._remove(name, pod, only_unchanged=True)
         if failed:
             await self._save_failure(record, replace(state, failed_at=now), pod)
 
     async def _save_failure(self, record: Record, state: State, pod: Pod) -> None:
         """Logs are read in turns of their own, so that a silent node delays no other call."""
         async with self._log_reads:
-            tail = await read_log_tail(self._server.client, pod, record.request.main_container)
+            tail = await read_log_tail(self.client, pod, record.request.main_container)
         async with self._calls:
             await self._save(record, replace(state, log_tail=tail), pod)
-
-    def _admit(self, name: str, pod: Pod) -> bool:
-        """Take a place under the cap on ending and replacing pods, or arrange to ask again."""
-        if self._cap.take(now := self._now()):
-            return True
-        self._agenda.add_at(name, self._cap.next_free(now) + random.uniform(0, 1))
-        if self._cap_notice.take(now):
-            text = f"the cap of {self._cap.most} actions a minute is reached, so this pod waits"
-            self._say(name, pod, "Capped", text)
-        return False
 
     async def _save(self, record: Record, state: State, pod: Pod | None = None) -> bool:
         """Store the state, unless only its wording is new. Returns whether it stands."""
@@ -362,41 +316,34 @@ class Reconciler:
             return True
         if not (await self._may_write() and await self.store.write(record, state)):
             return False
-        count_change(self._meter, old, state)
+        self._count(name, old, state)
         if verdict.action is not Action.NONE and verdict.cause not in _ROUTINE and not state.place:
-            self._say(name, pod, verdict.action.title(), verdict.message, verdict.cause)
+            self.tell(name, Transition.to(verdict), pod)
         return True
 
     def _ring(self, name: str, when: float) -> None:
         """A deadline that has passed was judged in this step, unless it passed during the step."""
         if when > self._now() - 1:
-            self._agenda.add_at(name, max(when, self._now() + 0.05))
+            self.work.add_at(name, max(when, self._now() + 0.05))
 
-    def _remove(self, name: str, pod: Pod, *, only_unchanged: bool = False) -> None:
-        reaper = self._server.reaper
-        if self._lease.held and not reaper.is_removing(pod.metadata.uid):
-            removal = reaper.remove(
+    async def _remove(self, name: str, pod: Pod, *, only_unchanged: bool = False) -> None:
+        if not self._reaper.is_removing(pod.metadata.uid) and await self.may_write():
+            removal = self._reaper.remove(
                 pod.metadata,
                 only_unchanged=only_unchanged,
-                on_refusal=lambda error: self._say(name, pod, "Refused", f"cannot delete: {error}"),
+                on_refusal=lambda error: self.tell(
+                    name, Transition.plain(Kind.REFUSED, f"cannot delete: {error}"), pod
+                ),
             )
             if only_unchanged:
-                removal.add_done_callback(lambda _: self._agenda.add(name))
+                removal.add_done_callback(lambda _: self.work.add(name))
 
-    def _complain(self, record: Record, reason: str, text: str) -> None:
-        work = self._work.get(record.metadata.name)
-        self._say(record.metadata.name, work.pod if work else None, reason, text)
-
-    def _say(self, name: str, pod: Pod | None, reason: str, text: str, topic: str = "") -> None:
-        """Write a line of log, and an Event if there is a pod: once for each pod and topic."""
-        said = f"{pod.metadata.uid if pod else ''} {reason} {topic}"
-        if work := self._work.get(name):
-            if said in work.said:
-                return
-            work.said.add(said)
-        text = MESSAGE_PREFIX + text.removeprefix(MESSAGE_PREFIX)
-        self._meter.said(reason, text)
-        fields = self._meter.fields(reason, text, attempt=name, pod=pod and pod.metadata.name)
-        log.info("%s/%s %s: %s", self._namespace, name, reason, text, extra=fields)
-        if pod:
-            self._reporter.say(pod.metadata, reason, topic, text, warning=reason != "Wait")
+    def _count(self, name: str, old: State, new: State) -> None:
+        """Count what a state that has just been stored says, and the one before did not."""
+        self.meter.judged(name, new.verdict)
+        if new.generation > old.generation:
+            self.meter.acted("replace", new.verdict.cause)
+        elif new.phase is Phase.FAILED:
+            self.meter.acted("end", new.verdict.cause)
+        if new.spent != old.spent:
+            self.meter.saved_a_retry(new.verdict.cause)

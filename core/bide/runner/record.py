@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from bide.kube.kinds import ConfigMap
 from bide.runner.attempt import Attempt, Phase, RunnerError
 from bide.verdicts.clocks import Clocks
-from bide.verdicts.decision import Verdict
+from bide.verdicts.decision import History, Verdict
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.labels import ATTEMPT_LABEL, CLAIMANT_ANNOTATION
-from bide.verdicts.objects import Fields, Metadata, Pod
+from bide.verdicts.objects import UNREADABLE, Metadata, Pod
 
 FORMAT_VERSION = 1
 RECORD_LABEL, RECORD_KIND = "bide/record", "attempt"
@@ -26,6 +27,8 @@ SUBMITTED = Verdict(Action.WAIT, "queued", "the pod is yet to be created", "", N
 
 
 class Request(Struct, frozen=True, gc=False):
+    """What was submitted, but for the manifest."""
+
     version: int
     key: str
     claimant: str
@@ -46,6 +49,8 @@ class Leaving(Struct, frozen=True, gc=False):
 
 
 class State(Struct, frozen=True, gc=False, omit_defaults=True):
+    """How far the attempt has come."""
+
     # Counts the writes, so that the newer of two copies is known.
     revision: int = 0
     phase: Phase = Phase.QUEUED
@@ -65,13 +70,14 @@ class State(Struct, frozen=True, gc=False, omit_defaults=True):
     failed_at: float | None = None
     log_tail: str = ""
 
-
-class ConfigMap(Fields, frozen=True):
-    metadata: Metadata
-    data: dict[str, str] = msgspec.field(default_factory=dict)
+    @property
+    def history(self) -> History:
+        return History(None, self.spent, self.clocks)
 
 
 class Record(Struct, frozen=True, gc=False):
+    """One attempt's ConfigMap, decoded."""
+
     metadata: Metadata
     request: Request
     state: State
@@ -129,6 +135,8 @@ def name_for(key: str) -> str:
 
 def record_of(pod: Pod) -> str | None:
     """The name of the record that made this pod. A label alone, which is easily copied, is not."""
+    if ATTEMPT_LABEL not in pod.metadata.labels:
+        return None
     meta, owner = pod.metadata, pod.metadata.owner
     name, _, number = meta.name.rpartition("-")
     made = owner and (owner.kind, owner.name) == ("ConfigMap", name) and number.isdecimal()
@@ -151,7 +159,7 @@ def read_record(stored: ConfigMap) -> Record | None:
             raise RunnerError(f"{title} has version {version}; this bide reads {FORMAT_VERSION}")
         request = msgspec.json.decode(data["request"], type=Request)
         state = msgspec.json.decode(data.get("state", ""), type=State)
-    except msgspec.DecodeError as error:
+    except UNREADABLE as error:
         raise RunnerError(f"{title} is damaged: {error}") from None
     return Record(meta, request, state, data.get("manifest", ""))
 

@@ -15,7 +15,6 @@ A plugin that needs it keeps its `run()` going beside its own work:
 import asyncio
 import contextlib
 import os
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from functools import partial
@@ -23,16 +22,18 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from bide.control.leader import PARTS_ANNOTATION, RUNNER_LEASE, WATCHER_LEASE
+from bide.control.namespace import Namespace
 from bide.control.server import Server
-from bide.kube import ApiError, Client
-from bide.kube.backoff import pause_after
+from bide.kube import ApiError, Client, ClusterError
+from bide.kube.backoff import persist
 from bide.plugins import installed_plugins
 from bide.runner.attempt import Attempt, RunnerError
 from bide.runner.reconciler import Check, Reconciler
 from bide.runner.record import RECORD_NAME, Record, aborted
-from bide.runner.store import Store
 from bide.runner.submission import new_record
 from bide.verdicts import causes
+from bide.verdicts.labels import MODE_LABEL, PROTECT
 from bide.verdicts.policy import Policy, SitePolicy
 from bide.verdicts.rules.refusals import diagnose_refusal
 
@@ -40,17 +41,17 @@ T = TypeVar("T")
 
 _DEFAULT_POLICY = Policy()
 _LAST_DELETES = 60.0
-_CALLS_AT_ONCE = 16
 # A record that the watch has not shown yet may never show, if it is deleted during an outage.
 _UNWATCHED_CHECK = 5.0
 _CLEARING = (causes.API_UNAVAILABLE, causes.API_THROTTLED, causes.QUOTA_UNSETTLED)
 
 
 class Runner:
-    """Any replica submits, reads and aborts. In each namespace, only the leader makes pods.
+    """The API through which tasks are submitted, read and aborted, on any replica.
 
-    Calls wait through an outage of the API server for up to the policy's `api_wait`. Each can be
-    cancelled and made again. `ready` is set once every namespace has been read.
+    In each namespace, only the leader makes pods. Calls wait through an outage of the API server
+    for up to the policy's `api_wait`. Each can be cancelled and made again. `ready` is set once
+    every namespace has been read.
     """
 
     def __init__(self, server: Server) -> None:
@@ -59,11 +60,11 @@ class Runner:
         self.ready = asyncio.Event()
         self._server = server
         self._checks: list[Check] = []
-        self._reconcilers = {
-            name: Reconciler(server, name, self._checks) for name in server.namespaces
-        }
+        self._make = partial(Reconciler, checks=self._checks)
         self._running = asyncio.Lock()
-        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+        if server.all_namespaces:
+            parts = f"{WATCHER_LEASE} {RUNNER_LEASE}"
+            server.cluster_leader.lock.annotations = {PARTS_ANNOTATION: parts}
 
     @classmethod
     def of(cls, server: Server) -> Self:
@@ -94,6 +95,9 @@ class Runner:
                 async with asyncio.TaskGroup() as tasks:
                     running = tasks.create_task(runner.run())
                     await runner.ready.wait()
+                    for name in names:
+                        if refusal := runner._reconciler(name).refusal:
+                            raise ClusterError(refusal)
                     yield runner
                     await runner._see_pods_off()
                     running.cancel()
@@ -109,7 +113,7 @@ class Runner:
         """A result is known before its pod is deleted, and there may be no next Runner."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_DELETES):
-                while any(each.has_leftovers() for each in self._reconcilers.values()):
+                while any(self._reconciler(name).has_leftovers() for name in self._server.served):
                     await asyncio.sleep(0.05)
 
     def ask_before_each_pod(self, is_wanted: Check) -> None:
@@ -122,12 +126,8 @@ class Runner:
 
     async def run(self) -> None:
         """Serve the server's namespaces until cancelled."""
-        async with self._running, asyncio.TaskGroup() as tasks:
-            for reconciler in self._reconcilers.values():
-                tasks.create_task(reconciler.run())
-            for reconciler in self._reconcilers.values():
-                await reconciler.ready.wait()
-            self.ready.set()
+        async with self._running:
+            await self._server.served.run_in_each("runner", self._reconciler_in, self.ready)
 
     async def submit(
         self,
@@ -151,7 +151,7 @@ class Runner:
         pod stays if a policy gives `keep_failed`, or with `keep_by_default` for that option's
         default.
         """
-        store = self._store(namespace)
+        store = self._reconciler(namespace).store
         body = new_record(
             key,
             manifest,
@@ -180,30 +180,33 @@ class Runner:
                 raise
 
         what = f"store the attempt's record, a ConfigMap in namespace {namespace}"
-        return (await self._persist(what, create, policy)).attempt()
+        return (await self._persist(namespace, what, create, policy)).attempt()
 
     async def get(self, namespace: str, name: str) -> Attempt | None:
         """The attempt as the watch last showed it, or None if there is no such attempt."""
         record = await self._find(namespace, name)
-        return self._reconcilers[namespace].view(record) if record else None
+        return self._reconciler(namespace).view(record) if record else None
 
     def unfinished(self, namespace: str) -> list[Attempt]:
         """Every attempt that has yet to finish, as its record last showed it."""
-        records = self._store(namespace).records.values()
+        records = self._reconciler(namespace).store.records.values()
         return [record.attempt() for record in records if not record.state.phase.finished]
 
     async def wait(self, namespace: str, name: str) -> Attempt:
         """Return once the attempt has finished. One whose record is deleted counts as aborted."""
-        store, last = self._store(namespace), None
-        with store.listen(name) as changed:
-            while record := await self._find(namespace, name):
+        last = None
+        while True:
+            store = self._reconciler(namespace).store  # a namespace that starts again has a new one
+            with store.listen(name) as changed:
+                if not (record := await self._find(namespace, name)):
+                    break
                 if record.state.phase.finished:
                     return record.attempt()
                 last = record
+                is_watched = name in store.records and self._reconciler(namespace).sees
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(None if name in store.records else _UNWATCHED_CHECK):
+                    async with asyncio.timeout(None if is_watched else _UNWATCHED_CHECK):
                         await changed.wait()
-                changed.clear()
         if last is None:
             raise RunnerError(f"namespace {namespace} has no attempt {name!r}")
         state = aborted(last.state, "its record was deleted")
@@ -211,50 +214,61 @@ class Runner:
 
     async def abort(self, namespace: str, name: str) -> Attempt | None:
         """End the attempt, unless it has finished. Its pod goes soon after this returns."""
-        store = self._store(namespace)
+        store = self._reconciler(namespace).store
         while (record := await self._find(namespace, name)) and not record.state.phase.finished:
             state = aborted(record.state, "the attempt was aborted")
             what = f"abort attempt {namespace}/{name}"
-            if written := await self._persist(what, partial(store.write, record, state)):
+            if written := await self._persist(namespace, what, partial(store.write, record, state)):
                 return written.attempt()
         return record.attempt() if record else None
 
     async def forget(self, namespace: str, name: str) -> None:
         """Delete the attempt's record, and so its pod. Its key can then run again."""
         if record := await self._find(namespace, name):
-            delete = partial(self._store(namespace).delete, record)
-            await self._persist(f"delete attempt {namespace}/{name}", delete)
+            delete = partial(self._reconciler(namespace).store.delete, record)
+            await self._persist(namespace, f"delete attempt {namespace}/{name}", delete)
 
-    def _store(self, namespace: str) -> Store:
-        if namespace not in self._reconcilers:
-            served = ", ".join(self._reconcilers)
-            raise RunnerError(f"namespace {namespace!r} is not served; this Runner has {served}")
-        return self._reconcilers[namespace].store
+    def _reconciler_in(self, namespace: Namespace) -> Reconciler | None:
+        return None if namespace.observe else namespace.shared(self._make)
+
+    def _reconciler(self, namespace: str) -> Reconciler:
+        served = self._server.served
+        if namespace in served and (reconciler := self._reconciler_in(served[namespace])):
+            return reconciler
+        if self._server.all_namespaces:
+            raise RunnerError(f"namespace {namespace!r} lacks the label {MODE_LABEL}={PROTECT}")
+        names = ", ".join(served)
+        raise RunnerError(f"namespace {namespace!r} is not served; this Runner has {names}")
 
     async def _find(self, namespace: str, name: str) -> Record | None:
-        store = self._store(namespace)
+        store = self._reconciler(namespace).store
         if name in store.records or not RECORD_NAME.fullmatch(name):
             return store.records.get(name)
-        return await self._persist(f"read attempt {namespace}/{name}", partial(store.read, name))
+        return await self._persist(
+            namespace, f"read attempt {namespace}/{name}", partial(store.read, name)
+        )
 
     async def _persist(
-        self, what: str, call: Callable[[], Awaitable[T]], policy: Policy = _DEFAULT_POLICY
+        self,
+        namespace: str,
+        what: str,
+        call: Callable[[], Awaitable[T]],
+        policy: Policy = _DEFAULT_POLICY,
     ) -> T:
         """Repeat a call for as long as its error can clear, and the policy allows."""
-        began, failures = time.monotonic(), 0
-        async with self._turns:  # held through a pause, so that a burst backs off as one
-            while True:
-                try:
-                    return await call()
-                except ApiError as error:
-                    clears = error.can_clear or diagnose_refusal(error.status).cause in _CLEARING
-                    patience = self._server.site.resolve(policy).api_wait.total_seconds()
-                    if not clears:
-                        raise RunnerError(f"cannot {what}: {error}{_advice(error)}") from error
-                    if time.monotonic() - began > patience:
-                        raise
-                    failures += 1
-                    await asyncio.sleep(pause_after(error, failures, longest=2))
+        reconciler = self._reconciler(namespace)
+        patience = reconciler.namespace.site.resolve(policy).api_wait.total_seconds()
+        try:
+            async with reconciler.user_calls:  # so that a burst backs off as one
+                return await persist(call, patience=patience, can_clear=_can_clear)
+        except ApiError as error:
+            if _can_clear(error):
+                raise
+            raise RunnerError(f"cannot {what}: {error}{_advice(error)}") from error
+
+
+def _can_clear(error: ApiError) -> bool:
+    return error.can_clear or diagnose_refusal(error.status).cause in _CLEARING
 
 
 def _advice(error: ApiError) -> str:

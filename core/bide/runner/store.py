@@ -2,48 +2,53 @@
 
 import asyncio
 import contextlib
-import logging
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
-from bide.kube import ApiError, Client, Informer, core_path
+from bide.kube import ApiError, Client, core_path
+from bide.kube.decoding import decode
+from bide.kube.kinds import ConfigMap
+from bide.kube.view import Source
 from bide.runner.attempt import RunnerError
-from bide.runner.record import RECORD_KIND, RECORD_LABEL, ConfigMap, Record, State, read_record
+from bide.runner.record import RECORD_KIND, RECORD_LABEL, Record, State, read_record
 
-log = logging.getLogger(__name__)
+RECORDS = Source("v1", "configmaps", ConfigMap, {"labelSelector": f"{RECORD_LABEL}={RECORD_KIND}"})
 
 _decode = msgspec.json.Decoder(ConfigMap).decode
 
 
 class Store:
-    """`records` never goes back in time: it has the newer of the watch's copy and our own."""
+    """One namespace's records. Give `on_change` to a watch of `RECORDS`.
 
-    def __init__(self, client: Client, namespace: str, on_change: Callable[[str], None]) -> None:
+    `records` never goes back in time: it has the newer of the watch's copy and our own.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        on_change: Callable[[str], None],
+        report: Callable[[str], None],
+    ) -> None:
+        self._report = report
         self.records: dict[str, Record] = {}
         self._client = client
         self._namespace = namespace
         self._notify = on_change
         self._listeners: dict[str, set[asyncio.Event]] = {}
         self._quiet_until = 0.0
-        self.informer = Informer(
-            client,
-            self._path(),
-            ConfigMap,
-            on_change=self._on_change,
-            query={"labelSelector": f"{RECORD_LABEL}={RECORD_KIND}"},
-        )
+        self._clock = client.clock
 
     def heed(self, error: ApiError) -> None:
         """A `Retry-After` is for all of our calls, and not only for the one that met it."""
-        self._quiet_until = max(self._quiet_until, time.monotonic() + error.retry_after)
+        self._quiet_until = max(self._quiet_until, self._clock.monotonic() + error.retry_after)
 
     async def quiet(self) -> None:
         """Return once the API server welcomes calls again."""
-        while (left := self._quiet_until - time.monotonic()) > 0:
-            await asyncio.sleep(left)
+        while (left := self._quiet_until - self._clock.monotonic()) > 0:
+            await self._clock.sleep(left)
 
     async def read(self, name: str) -> Record | None:
         """Ask the API server itself."""
@@ -98,22 +103,26 @@ class Store:
             if not listeners:
                 del self._listeners[name]
 
+    def wake_listeners(self) -> None:
+        for name in self._listeners:
+            self._announce(name)
+
     def _path(self, name: str = "") -> str:
         return core_path("configmaps", self._namespace, name)
 
     def _take(self, reply: bytes) -> Record | None:
         """Only the watch adds a record, as only the watch will say when it has gone."""
-        record = read_record(_decode(reply))
+        record = read_record(decode(_decode, reply))
         known = record and self.records.get(record.metadata.name)
         if record and known and known.metadata.uid == record.metadata.uid:
             self._keep(record)
         return record
 
-    def _on_change(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+    def on_change(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         try:
             record = read_record(new) if new else None
         except RunnerError as error:
-            log.error("%s, so it is left alone", error)
+            self._report(f"the {error}, so it is left alone")
             record = None
         if record:
             self._keep(record)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from bide.capacity.charge import ChargedSpec
 from bide.capacity.pacing import Pulls
 from bide.verdicts.objects import Pod
+from bide.verdicts.transitions import Kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,8 @@ class Shape:
 
 @dataclass(slots=True)
 class Work:
+    """The leader's notes on one attempt."""
+
     record_uid: str
     # The present pod as last seen, whether it has gone since, and when the server was last asked.
     pod: Pod | None = None
@@ -31,11 +34,12 @@ class Work:
     queued_as: str = ""
     queued_since: float = 0.0
     noticed: float = 0.0
-    # Calls that have failed in a row, and when the next may be made.
+    # Creates that have been refused in a row, and when the next may be made.
     failures: int = 0
     not_before: float = 0.0
     # The server has refused its turn, which it gives back at `not_before`.
     refused: bool = False
     # A check has just said that its pod is not wanted now.
     unwanted: bool = False
-    said: set[str] = field(default_factory=set)
+    # The pod's UID, the kind and the topic of each transition that has been recorded.
+    told: set[tuple[str, Kind, str]] = field(default_factory=set)

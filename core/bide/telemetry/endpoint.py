@@ -41,7 +41,7 @@ async def listening(where: Address | None, meters: Meters, *, observe: bool) -> 
 
     async def ready(request: web.Request) -> web.Response:
         """It stays ready through an outage of the API server, which no other replica is spared."""
-        behind = [" in ".join(key) for key, m in meters.all.items() if not m.ready.is_set()]
+        behind = [part for part, started in meters.starting.items() if not started.is_set()]
         if behind:
             return web.Response(status=503, text=f"starting: {', '.join(behind)}\n")
         return web.Response(text="ok\n")

@@ -1,123 +1,126 @@
-"""The counts of one part in one namespace. They are plain integers until someone scrapes them."""
+"""The counts of one part in one namespace. They are plain numbers until someone scrapes them."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Protocol
 
-from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
+from bide.verdicts.decision import Verdict
+from bide.verdicts.transitions import Kind, Transition
 
-# By the reason of an Event, or of a line in the log.
-_ACTIONS = {
-    "Ended": "end",
-    "Replaced": "replace",
-    "Deleted": "delete",
-    "WouldEnd": "would-end",
-    "WouldReplace": "would-replace",
-    "WouldDelete": "would-delete",
-}
-_PROBLEMS = {
-    "Capped": "capped",
-    "Refused": "refused",
-    "HookFailed": "hook-failed",
-    "BadPolicy": "bad-policy",
-}
-FAILED_OPEN = "failed-open"
+FAILED_OPEN, PASSED_OVER, RESTARTED = "failed-open", "passed-over", "restarted"
+# Each part's problems count from zero, or Prometheus would miss the first increase.
+_PROBLEMS = {"gate": [FAILED_OPEN], "cache": [PASSED_OVER], "server": [RESTARTED]}
+_USUAL_PROBLEMS = [kind.problem for kind in Kind if kind.problem]
 
 # A plugin may make up a cause for every pod. Beyond this many, they are counted as one.
 MOST_CAUSES = 128
+_LONGEST_CAUSE = 100
 _OTHER = "other"
+
+
+class _Clock(Protocol):
+    def monotonic(self) -> float: ...
 
 
 @dataclass(slots=True, eq=False)
 class Tally:
-    """How often one verdict has been reached. The pods that have it all point here."""
+    """One verdict's counts: how often it was reached, and how many tasks have it and had it."""
 
     cause: str
     action: str
-    count: int = 0
+    reached: int = 0
+    present: int = 0
+    # The seconds for which tasks have had it, in all, up to the time `at`.
+    seconds: float = 0.0
+    at: float = 0.0
 
-
-class _Watch(Protocol):
-    current: asyncio.Event
-
-
-class _Lease(Protocol):
-    @property
-    def held(self) -> bool: ...
+    def change(self, by: int, now: float) -> None:
+        self.seconds += self.present * (now - self.at)
+        self.present, self.at = self.present + by, now
 
 
 class Meter:
-    """Its part sets `present`, which gives the tally of each task that it has now."""
+    """One part's counts. For a controller, `state` says whether it leads and whether it sees."""
 
-    def __init__(self, part: str, namespace: str) -> None:
+    def __init__(self, part: str, namespace: str, clock: _Clock) -> None:
         self.part, self.namespace = part, namespace
         self.tallies: dict[tuple[str, str], Tally] = {}
         self.actions: Counter[tuple[str, str]] = Counter()
-        # From zero, or Prometheus would miss each one's first increase.
-        self.problems = dict.fromkeys([FAILED_OPEN] if part == "gate" else _PROBLEMS.values(), 0)
-        self.present: Callable[[], Iterable[Tally | None]] = tuple
-        self.ready = asyncio.Event()
-        self._watches: Sequence[_Watch] = ()
-        self._lease: _Lease | None = None
+        self.retries_saved: Counter[str] = Counter()
+        self.problems = Counter(dict.fromkeys(_PROBLEMS.get(part, _USUAL_PROBLEMS), 0))
+        self.state: Callable[[], tuple[bool, bool]] | None = None
+        self._now = clock.monotonic
+        self._tally_of: dict[str, Tally] = {}
         self._causes: set[str] = set()
 
-    def follow(self, ready: asyncio.Event, watches: Sequence[_Watch], lease: _Lease | None) -> None:
-        """Say where a probe or a scrape finds the part's state. An observer has no lease."""
-        self.ready, self._watches, self._lease = ready, watches, lease
-
-    def sees(self) -> bool:
-        return all(watch.current.is_set() for watch in self._watches)
-
-    def leads(self) -> bool:
-        return self._lease is None or self._lease.held
-
     def tally(self, verdict: Verdict) -> Tally:
-        cause = self._bounded(verdict.cause)
-        key = cause, verdict.action
-        return self.tallies.get(key) or self.tallies.setdefault(key, Tally(*key))
+        if tally := self.tallies.get((verdict.cause, verdict.action)):
+            return tally
+        key = self._bounded(verdict.cause), verdict.action
+        return self.tallies.setdefault(key, Tally(*key))
 
-    def judged(self, verdict: Verdict, last: Tally | None = None) -> Tally:
-        """Count the verdict, unless it is the pod's `last`. This runs for every event."""
-        tally = self.tallies.get((verdict.cause, verdict.action)) or self.tally(verdict)
-        if tally is not last:
-            tally.count += 1
-        return tally
+    def judged(self, task: str, verdict: Verdict, *, counts: bool = True) -> None:
+        """The task now has this verdict. With `counts`, a new one is counted as reached."""
+        tally = self.tally(verdict)
+        if self._tally_of.get(task) is not tally:
+            self.forget(task)
+            self._tally_of[task] = tally
+            tally.change(1, self._now())
+            tally.reached += counts
+
+    def forget(self, task: str) -> None:
+        if tally := self._tally_of.pop(task, None):
+            tally.change(-1, self._now())
+
+    def forget_all(self) -> None:
+        for task in list(self._tally_of):
+            self.forget(task)
+
+    def settle(self) -> None:
+        """Bring each tally's seconds up to now."""
+        for tally in self.tallies.values():
+            tally.change(0, self._now())
 
     def acted(self, action: str, cause: str = "") -> None:
         self.actions[action, cause and self._bounded(cause)] += 1
 
-    def said(self, reason: str, text: str) -> None:
-        """Count the action or the problem that an Event tells of."""
-        if action := _ACTIONS.get(reason):
-            self.acted(action, self._cause_in(text))
-        elif problem := _PROBLEMS.get(reason):
-            self.problems[problem] += 1
+    def saved_a_retry(self, cause: str) -> None:
+        self.retries_saved[self._bounded(cause)] += 1
 
-    def fields(self, reason: str, text: str, **about: object) -> dict[str, object]:
-        """The `extra` of a line in the log."""
-        ours = {"part": self.part, "namespace": self.namespace, **about, "reason": reason}
-        return {"fields": ours | {"cause": self._cause_in(text)}}
-
-    def _cause_in(self, text: str) -> str:
-        """A verdict's message opens with its cause."""
-        cause = text.removeprefix(MESSAGE_PREFIX).partition(":")[0]
-        return cause if cause in self._causes else ""
+    def count(self, transition: Transition) -> None:
+        kind = transition.kind
+        if kind.action:
+            self.acted(kind.action, transition.cause)
+        elif kind.problem:
+            self.problems[kind.problem] += 1
+        if kind is Kind.REPLACED:
+            self.saved_a_retry(transition.cause)
 
     def _bounded(self, cause: str) -> str:
-        if len(self._causes) < MOST_CAUSES:
+        if len(self._causes) < MOST_CAUSES and len(cause) <= _LONGEST_CAUSE:
             self._causes.add(cause)
         return cause if cause in self._causes else _OTHER
 
 
 class Meters:
-    """All of one server's."""
+    """All the meters of one server, by part and namespace."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: _Clock) -> None:
         self.all: dict[tuple[str, str], Meter] = {}
         # By namespace: its fair queue.
         self.queues: dict[str, Sized] = {}
+        # By part: what is set once it has started.
+        self.starting: dict[str, asyncio.Event] = {}
+        self._clock = clock
 
     def of(self, part: str, namespace: str) -> Meter:
-        return self.all.setdefault((part, namespace), Meter(part, namespace))
+        if (part, namespace) not in self.all:
+            self.all[part, namespace] = Meter(part, namespace, self._clock)
+        return self.all[part, namespace]
+
+    def drop(self, namespace: str) -> None:
+        """Forget a namespace that is no longer served."""
+        self.all = {key: meter for key, meter in self.all.items() if key[1] != namespace}
+        self.queues.pop(namespace, None)

@@ -1,6 +1,5 @@
 """A server's meters, as Prometheus reads them."""
 
-from collections import Counter
 from collections.abc import Iterator
 from importlib.metadata import version
 
@@ -9,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from bide.telemetry.meter import Meters
+from bide.verdicts.diagnosis import Action
 
 # Not `namespace`: Prometheus gives that label to bide's own pod, and would rename ours.
 _SERVED = "served_namespace"
@@ -33,6 +33,12 @@ class _Reader(Collector):
         verdicts = CounterMetricFamily("bide_verdicts", "Verdicts reached.", labels=by_verdict)
         tasks = GaugeMetricFamily("bide_tasks", "Tasks by present verdict.", labels=by_verdict)
         actions = CounterMetricFamily("bide_actions", "What bide did.", labels=by_verdict)
+        waited = CounterMetricFamily(
+            "bide_waited_seconds", "How long tasks have waited.", labels=[*where, "cause"]
+        )
+        saved = CounterMetricFamily(
+            "bide_retries_saved", "New pods at no retry of the user's.", labels=[*where, "cause"]
+        )
         problems = CounterMetricFamily(
             "bide_problems", "What kept bide from its job.", labels=[*where, "problem"]
         )
@@ -42,17 +48,34 @@ class _Reader(Collector):
 
         info.add_metric(self._about, 1)
         for own, meter in self._meters.all.items():
-            leader.add_metric(own, leads := meter.leads())
-            watching.add_metric(own, meter.sees())
-            present = Counter(meter.present() if leads else ())
+            if meter.state:
+                leads, sees = meter.state()
+                leader.add_metric(own, leads)
+                watching.add_metric(own, sees)
+            meter.settle()
             for tally in meter.tallies.values():
-                verdicts.add_metric([*own, tally.cause, str(tally.action)], tally.count)
-                if present[tally]:
-                    tasks.add_metric([*own, tally.cause, str(tally.action)], present[tally])
+                verdicts.add_metric([*own, tally.cause, str(tally.action)], tally.reached)
+                if tally.present:
+                    tasks.add_metric([*own, tally.cause, str(tally.action)], tally.present)
+                if tally.action == Action.WAIT:
+                    waited.add_metric([*own, tally.cause], tally.seconds)
+            for cause, count in meter.retries_saved.items():
+                saved.add_metric([*own, cause], count)
             for (action, cause), count in meter.actions.items():
                 actions.add_metric([*own, cause, action], count)
             for problem, count in meter.problems.items():
                 problems.add_metric([*own, problem], count)
         for namespace, line in self._meters.queues.items():
             queue.add_metric([namespace], len(line))
-        yield from (info, verdicts, tasks, actions, problems, leader, watching, queue)
+        yield from (
+            info,
+            verdicts,
+            tasks,
+            actions,
+            waited,
+            saved,
+            problems,
+            leader,
+            watching,
+            queue,
+        )

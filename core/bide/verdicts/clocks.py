@@ -99,9 +99,12 @@ class SharedClocks:
     def __init__(self) -> None:
         # run -> (cause, image, credentials) -> (first reported, last reported)
         self._runs: dict[str, dict[_SharedKey, tuple[float, float]]] = {}
+        self._tidied = 0.0
 
     def report(self, pod: Pod, clock: str, since: float, now: float) -> float:
         """Add one pod's sighting, and give the run's earliest."""
+        if now - self._tidied > _SHELF_LIFE:
+            self.forget_stale(now)
         cause, _, image = clock.partition(" ")
         reports = self._runs.setdefault(_run(pod), {})
         key = (cause, image, _credentials(pod))
@@ -120,6 +123,7 @@ class SharedClocks:
         return _run(pod) in self._runs
 
     def forget_stale(self, now: float) -> None:
+        self._tidied = now
         self._runs = {
             run: reports
             for run, reports in self._runs.items()

@@ -71,6 +71,7 @@ class Judge:
     def __init__(self, site: SitePolicy, rules: Sequence[Rule] = ()) -> None:
         self.shared = SharedClocks()
         self._site, self._rules = site, rules
+        self._default = site.resolve_stored(None)
 
     def judge(
         self,
@@ -114,7 +115,7 @@ class Judge:
         """
         annotations = pod.metadata.annotations
         stored = annotations.get(POLICY_ANNOTATION) if policy is None else policy
-        in_force, problem = self._site.resolve_stored(stored)
+        in_force, problem = self._site.resolve_stored(stored) if stored else self._default
         if problem := problem or annotations.get(POLICY_PROBLEM_ANNOTATION, ""):
             problems += (Transition.plain(Kind.BAD_POLICY, excerpt(problem)),)
         if history.since is not None:

@@ -95,6 +95,25 @@ class Volume(Fields, frozen=True):
         return self.persistent_volume_claim is not None or self.ephemeral is not None
 
 
+class PodAffinityTerm(Fields, frozen=True):
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Present | None = None
+
+
+class WeightedPodAffinityTerm(Fields, frozen=True):
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
+class PodAffinity(Fields, frozen=True):
+    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[WeightedPodAffinityTerm, ...] = ()
+
+
+class Affinity(Fields, frozen=True):
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
 class PodSpec(Fields, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -106,6 +125,10 @@ class PodSpec(Fields, frozen=True):
     image_pull_secrets: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, str | int | float] | None = None
+    priority_class_name: str = ""
+    affinity: Affinity | None = None
 
 
 class Waiting(Fields, frozen=True):

@@ -108,13 +108,11 @@ class Policy:
     unknown_resubmits: int
     keep_failed: timedelta
     given: Mapping[str, Any]
-    _hash: int
 
     def __init__(self, /, **options: Unpack[PolicyOptions]) -> None:
         given = {name: _checked(name, value) for name, value in sorted(options.items())}
         defaults = {name: option.default for name, option in OPTIONS.items()}
         vars(self).update(defaults, **given, given=MappingProxyType(given))
-        vars(self)["_hash"] = hash(tuple(given.items()))  # it is looked up for every event
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Policy is frozen")
@@ -123,7 +121,7 @@ class Policy:
         return isinstance(other, Policy) and self.given == other.given
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash(tuple(self.given.items()))
 
     def __repr__(self) -> str:
         return f"Policy({', '.join(f'{k}={v!r}' for k, v in self._spelt().items())})"

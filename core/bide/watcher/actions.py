@@ -1,79 +1,71 @@
-"""The Watcher's hands: ending a pod, replacing it, and storing its clocks."""
+"""The Watcher's writes: ending a pod, replacing it, removing it, and storing its clocks."""
 
 import asyncio
-import random
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 import msgspec
 
-from bide.control.ratelimit import Cap
-from bide.control.server import Server
-from bide.control.workqueue import Agenda
+from bide.control.controller import Controller
+from bide.control.ratelimit import RateLimit
 from bide.kube import ApiError, core_path
-from bide.kube.backoff import pause_after
-from bide.verdicts.decision import MESSAGE_PREFIX
+from bide.kube.decoding import decode
+from bide.plugins import first_answer
 from bide.verdicts.diagnosis import Action
+from bide.verdicts.judge import Judgement
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.outlook import Outlook
 from bide.verdicts.steering import Patch, Remove, Replacement, Standing, Task
-from bide.watcher.cases import Case, Finding, Judge, Say, holds_no_work
+from bide.verdicts.transitions import Kind, Transition
+from bide.watcher.cases import Case
 from bide.watcher.ledger import Ledger
 from bide.watcher.writes import write
 
-_AFTER_REFUSAL = 30.0
-# How long a pod keeps its place under the cap while its write meets conflicts.
+# How long a pod keeps its place under the rate limit while its write meets conflicts.
 _ADMISSION = 5.0
 
 
-class Actor:
-    """Each method starts at most one write, and the pod is looked at again when that is over."""
+class Actions:
+    """What the Watcher can do to a pod.
 
-    def __init__(
-        self,
-        server: Server,
-        judge: Judge,
-        ledger: Ledger,
-        agenda: Agenda,
-        tasks: asyncio.TaskGroup,
-        say: Say,
-        may_act: Callable[[], bool],
-    ) -> None:
-        self._server = server
-        self._now = server.client.clock.now
-        self._judge = judge
-        self._ledger = ledger
-        self._agenda = agenda
-        self._tasks = tasks
-        self._say = say
-        self._may_act = may_act
-        self._cap = Cap(server.actions_per_minute)
+    Each method starts at most one write, and the pod is looked at again when that is over.
+    """
+
+    def __init__(self, watcher: Controller, ledger: Ledger) -> None:
+        self._watcher, self._ledger = watcher, ledger
+        self._server, self._observe = watcher.namespace.server, watcher.namespace.observe
+        self._now = watcher.clock.now
         # A failed map leaves pods by the hundred, and must not use up the turns of runs that live.
-        self._leftover_cap = Cap(server.actions_per_minute)
-        self._cap_notice = Cap(1)
+        self._leftovers = RateLimit(self._server.actions_per_minute)
         # Actions have turns of their own, so that a flood of clocks to store never delays one.
         self._action_turns = asyncio.Semaphore(16)
         self._clock_turns = asyncio.Semaphore(4)
 
-    def store(self, found: Finding, case: Case, outlook: Outlook, now: float) -> None:
+    def ask(self, hook: str, about: Pod, **arguments: object) -> Any:
+        """Call a hook about this pod."""
+        caller = getattr(self._server.plugins.hook, hook)
+        return first_answer(caller, partial(self._tell, about), **arguments)
+
+    def store(self, found: Judgement, case: Case, outlook: Outlook) -> None:
         """Put the verdict, the clocks and the outlook on the pod."""
         pod = found.pod
         passing = pod.finished or pod.metadata.deletion_timestamp
-        if self._server.observe or not found.task.owned or passing:
+        if self._observe or not found.task.owned or passing:
             return
-        if not self._resting(pod, case, now):
+        if not self._watcher.is_resting(pod.metadata.uid):
             mark = outlook.mark(pod, found.verdict, case.clocks)
             self._start(pod, case, partial(self._write, pod, Patch({}), mark, self._clock_turns))
 
-    def end(self, found: Finding, case: Case, now: float) -> bool:
+    def end(self, found: Judgement, case: Case, now: float) -> bool:
         """End the pod, now or in its turn. Returns False if no adapter knows how."""
         pod, verdict = found.pod, found.verdict
-        if self._server.observe:
-            self._say(pod, "WouldEnd", "", f"{verdict.message} bide would end the pod now.")
+        if self._observe:
+            self._tell(pod, Transition.on(verdict, Kind.WOULD_END, "bide would end the pod now."))
             return True
         mark = Mark.of(pod, verdict, case.clocks, ended_at=now)
-        step = self._judge.ask("bide_end", pod, pod=pod, task=found.task, mark=mark, now=now)
+        step = self.ask("bide_end", pod, pod=pod, task=found.task, mark=mark, now=now)
         if step is None:
             return False
         if self._admit(pod, case, now):
@@ -81,98 +73,109 @@ class Actor:
             async def begin() -> bool:
                 patch = step if isinstance(step, Patch) else Patch({})
                 if written := await self._write(pod, patch, mark, self._action_turns):
-                    self._say(pod, "Ended", "", verdict.message)
+                    self._tell(pod, Transition.on(verdict, Kind.ENDED))
                 return written
 
             self._start(pod, case, begin)
         return True
 
     def go_on_ending(self, pod: Pod, task: Task, case: Case, mark: Mark, now: float) -> None:
-        """Take the next step with a pod that is marked as ended. The cap has counted it already."""
-        runs_anyway = not pod.finished and not case.started.isdisjoint(task.main)
-        if self._server.observe or not task.owned or runs_anyway or pod.metadata.deletion_timestamp:
+        """Take the next step with a pod that is marked as ended. The limit has counted it."""
+        runs_anyway = not pod.finished and case.is_at_work(task)
+        if self._observe or not task.owned or runs_anyway or pod.metadata.deletion_timestamp:
             return
-        step = self._judge.ask("bide_end", pod, pod=pod, task=task, mark=mark, now=now)
+        step = self.ask("bide_end", pod, pod=pod, task=task, mark=mark, now=now)
         if isinstance(step, Remove) and now < step.at:
-            self._agenda.add_at(pod.metadata.uid, step.at)
+            self._watcher.work.add_at(pod.metadata.uid, step.at)
+        elif not step or self._watcher.is_resting(pod.metadata.uid):
+            return
         elif isinstance(step, Remove):
             self._start(pod, case, partial(self._remove, pod))
-        elif step and not self._resting(pod, case, now):
+        else:
             self._start(pod, case, partial(self._write, pod, step, None, self._action_turns))
 
     def finish_preemption(self, pod: Pod, case: Case, text: str, now: float) -> None:
         """Make the delete that the scheduler meant to, if the server was told that it may."""
         if self._server.finish_preemptions:
-            self._discard(pod, case, text, now, self._cap)
+            self._discard(pod, case, text, now, None)
 
     def remove_leftover(self, pod: Pod, case: Case, why: str, now: float) -> None:
         """Delete a pod that its engine has given up, and that has not started."""
-        text = f"{MESSAGE_PREFIX}this pod has not started, and must not, as {why}."
-        self._discard(pod, case, text, now, self._leftover_cap)
+        text = f"this pod has not started, and must not, as {why}."
+        self._discard(pod, case, text, now, self._leftovers)
 
     def offer(
-        self, found: Finding, case: Case, standing: Standing, now: float
+        self, found: Judgement, case: Case, standing: Standing, now: float
     ) -> Replacement | None:
         """The engine's terms for replacing the pod, if it has any and the policy allows it."""
-        pod, task, budget = found.pod, found.task, found.budget
-        in_budget = found.spent.get(budget, 0) < getattr(found.policy, budget)
-        if not (in_budget and case.replaceable and holds_no_work(task, case)):
+        if not (found.is_in_budget and case.replaceable and case.holds_no_work(found.task)):
             return None
-        offer: Replacement | None = self._judge.ask(
+        offer: Replacement | None = self.ask(
             "bide_replace",
-            pod,
-            pod=pod,
-            task=task,
+            found.pod,
+            pod=found.pod,
+            task=found.task,
             verdict=found.verdict,
             since=found.since,
             now=now,
             standing=standing,
         )
-        if offer is None or (offer.limit is not None and sum(found.spent.values()) >= offer.limit):
-            return None
-        return offer
+        replaced = sum(found.history.spent.values())
+        return None if offer and offer.limit is not None and replaced >= offer.limit else offer
 
-    def replace(self, found: Finding, case: Case, offer: Replacement, now: float) -> None:
+    def replace(self, found: Judgement, case: Case, offer: Replacement, now: float) -> None:
         """Replace the pod, now or when the offer says."""
         if now < offer.at:
-            self._agenda.add_at(found.pod.metadata.uid, offer.at)
+            self._watcher.work.add_at(found.pod.metadata.uid, offer.at)
         elif self._admit(found.pod, case, now):
             self._start(found.pod, case, partial(self._replace, found, case, offer))
 
-    def _discard(self, pod: Pod, case: Case, text: str, now: float, cap: Cap) -> None:
-        if self._server.observe:
-            self._say(pod, "WouldDelete", "", f"{text} bide would delete the pod now.")
-        elif self._admit(pod, case, now, cap):
-            said = partial(self._say, pod, "Deleted", "", f"{text} bide deleted the pod.")
-            self._start(pod, case, partial(self._remove, pod, said))
+    def _discard(
+        self, pod: Pod, case: Case, text: str, now: float, limit: RateLimit | None
+    ) -> None:
+        if self._observe:
+            would = Transition.plain(Kind.WOULD_DELETE, f"{text} bide would delete the pod now.")
+            self._tell(pod, would)
+        elif self._admit(pod, case, now, limit):
+            done = Transition.plain(Kind.DELETED, f"{text} bide deleted the pod.")
+            self._start(pod, case, partial(self._remove, pod, partial(self._tell, pod, done)))
 
-    async def _replace(self, found: Finding, case: Case, offer: Replacement) -> bool:
-        pod, task, verdict, meta = found.pod, found.task, found.verdict, found.pod.metadata
+    async def _replace(self, found: Judgement, case: Case, offer: Replacement) -> bool:
+        pod, verdict = found.pod, found.verdict
         async with self._action_turns:
-            if not self._may_act():
+            if offer.limit is not None and await self._earlier_pods(found) >= offer.limit:
+                case.replaceable = False
                 return False
-            if offer.limit is not None:
-                body = await self._server.client.get(core_path("pods", meta.namespace, meta.name))
-                manifest = msgspec.json.decode(body)
-                earlier = self._judge.ask("bide_earlier_pods", pod, task=task, manifest=manifest)
-                if (earlier or 0) >= offer.limit:
-                    case.replaceable = False
-                    return False
-            if self._server.observe:
-                text = f"{verdict.message} bide would replace the pod now."
-                self._say(pod, "WouldReplace", "", text)
+            if self._observe:
+                text = "bide would replace the pod now."
+                self._tell(pod, Transition.on(verdict, Kind.WOULD_REPLACE, text))
                 return True
+            if not await self._may_write():
+                return False
             # A wait goes on in the next pod. A resubmitted one starts afresh, on another node.
             waited = {found.diagnosis.clock: self._now() - found.task_since}
             served = waited if verdict.action is Action.WAIT else {}
-            await self._ledger.record(pod, task, found.budget, served)
+            if obstacle := await self._ledger.record(found, served):
+                case.replaceable = False  # uncounted, it could be replaced without end
+                text = f"this pod cannot be replaced, as {obstacle}"
+                self._tell(pod, Transition.plain(Kind.REFUSED, text))
+                return False
+        if not await self._may_write():
+            return False
         if await self._delete(pod, offer.grace_seconds):
-            self._say(pod, "Replaced", "", f"{verdict.message} bide replaced the pod.")
+            self._tell(pod, Transition.on(verdict, Kind.REPLACED, "bide replaced the pod."))
         return True
 
+    async def _earlier_pods(self, found: Judgement) -> int:
+        meta = found.pod.metadata
+        body = await self._server.client.get(core_path("pods", meta.namespace, meta.name))
+        manifest = decode(msgspec.json.decode, body)
+        return self.ask("bide_earlier_pods", found.pod, task=found.task, manifest=manifest) or 0
+
     async def _remove(self, pod: Pod, on_accepted: Callable[[], None] = lambda: None) -> bool:
-        await self._delete(pod, None, on_accepted)
-        return True
+        if may := await self._may_write():
+            await self._delete(pod, None, on_accepted)
+        return may
 
     async def _delete(
         self, pod: Pod, grace_seconds: int | None, on_accepted: Callable[[], None] = lambda: None
@@ -181,7 +184,7 @@ class Actor:
             pod.metadata,
             grace_seconds=grace_seconds,
             only_unchanged=True,
-            on_refusal=partial(self._report_refusal, pod),
+            on_refusal=partial(self._watcher.refused, pod.metadata.uid),
             on_accepted=on_accepted,
         )
 
@@ -189,60 +192,39 @@ class Actor:
         self, pod: Pod, patch: Patch, mark: Mark | None, turns: asyncio.Semaphore
     ) -> bool:
         async with turns:
-            if not self._may_act():  # things changed while the write waited for its turn
-                return False
-            await write(self._server.client, pod, patch, mark)
-        return True
+            if may := await self._may_write():
+                await write(self._server.client, pod, patch, mark)
+        return may
+
+    async def _may_write(self) -> bool:
+        """Things may have changed while the write waited for its turn."""
+        return await self._watcher.may_write() and self._watcher.sees
 
     def _start(self, pod: Pod, case: Case, work: Callable[[], Awaitable[bool]]) -> None:
         """`work` returns whether it is done with this version of the pod."""
-        case.writing = True
-        self._tasks.create_task(self._see_through(pod, case, work))
 
-    async def _see_through(self, pod: Pod, case: Case, work: Callable[[], Awaitable[bool]]) -> None:
-        try:
-            done, case.failures = await work(), 0
-        except ApiError as error:
-            # On a conflict the watch is about to bring the newer pod, and on a 404 its absence.
-            about = error.status.details.kind if error.status.details else ""
-            done = error.code in (404, 409) and about.lower() in ("pod", "pods")
-            if not done:
-                case.failures += 1
-                pause = pause_after(error, case.failures)
-                if not error.can_clear and error.code not in (404, 409):
-                    pause = _AFTER_REFUSAL
-                    self._report_refusal(pod, error)
-                case.not_before = self._now() + pause
-        if done:
-            case.written_over = pod.metadata.resource_version
-        case.writing = False
-        self._agenda.add(pod.metadata.uid)
+        async def step() -> None:
+            try:
+                done = await work()
+            except ApiError as error:
+                # On a conflict the watch is about to bring the newer pod, and on a 404 its absence.
+                about = error.status.details.kind if error.status.details else ""
+                if not (done := error.code in (404, 409) and about.lower() in ("pod", "pods")):
+                    raise
+            if done:
+                case.written_over = pod.metadata.resource_version
+            self._watcher.work.add(pod.metadata.uid)
 
-    def _resting(self, pod: Pod, case: Case, now: float) -> bool:
-        """Whether a write has just failed, and the next must wait."""
-        if now < case.not_before:
-            self._agenda.add_at(pod.metadata.uid, case.not_before)
-        return now < case.not_before
+        self._watcher.start(pod.metadata.uid, step)
 
-    def _admit(self, pod: Pod, case: Case, now: float, cap: Cap | None = None) -> bool:
-        """Take a place under the cap, or arrange to ask again."""
-        cap = cap or self._cap
-        if self._resting(pod, case, now):
+    def _admit(self, pod: Pod, case: Case, now: float, limit: RateLimit | None = None) -> bool:
+        if self._watcher.is_resting(pod.metadata.uid):
             return False
-        if now < case.admitted_until or self._server.observe:
+        if now < case.admitted_until or self._observe:
             return True
-        if cap.take(now):
+        if admitted := self._watcher.admit(pod.metadata.uid, limit):
             case.admitted_until = now + _ADMISSION
-            return True
-        self._agenda.add_at(pod.metadata.uid, cap.next_free(now) + random.uniform(0, 1))
-        if self._cap_notice.take(now):
-            text = (
-                f"{MESSAGE_PREFIX}the cap of {cap.most} actions a minute in namespace "
-                f"{pod.metadata.namespace} is reached, so this pod and others wait their turn."
-            )
-            self._say(pod, "Capped", "", text)
-        return False
+        return admitted
 
-    def _report_refusal(self, pod: Pod, error: ApiError) -> None:
-        text = f"{MESSAGE_PREFIX}the API server refuses what bide must do for this pod: {error}"
-        self._say(pod, "Refused", "", text)
+    def _tell(self, pod: Pod, transition: Transition) -> None:
+        self._watcher.tell(pod.metadata.uid, transition, pod)

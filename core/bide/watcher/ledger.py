@@ -1,7 +1,8 @@
-"""What a task's replaced pods have used up, kept in one ConfigMap for each run.
+"""The ledger: what a task's replaced pods have used up, kept in ConfigMaps that its run owns.
 
 A replaced pod takes its annotations with it, so without this every new pod would start with a
-full budget and a fresh clock. The ConfigMap is owned by the run, and goes when the run does.
+full budget and a fresh clock. A run has one ConfigMap. When that is half full, new lines go to 16
+more, by the first digit of their key.
 """
 
 import hashlib
@@ -9,12 +10,20 @@ from collections.abc import Mapping
 
 import msgspec
 
-from bide.kube import ApiError, Client, Informer, core_path
-from bide.verdicts.objects import Fields, Metadata, Pod
+from bide.kube import ApiError, Client, core_path
+from bide.kube.kinds import ConfigMap
+from bide.kube.view import KIB, Source
+from bide.verdicts.clocks import Clocks
+from bide.verdicts.decision import History
+from bide.verdicts.judge import Judgement
+from bide.verdicts.objects import UNREADABLE, Pod
 from bide.verdicts.steering import Task
 
 FORMAT_VERSION = 1
 _LABEL, _KIND = "bide/record", "replacements"
+_HALF_FULL = 512 * KIB
+
+LEDGERS = Source("v1", "configmaps", ConfigMap, {"labelSelector": f"{_LABEL}={_KIND}"})
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -30,90 +39,107 @@ class Entry(msgspec.Struct, frozen=True):
     served_earlier: dict[str, float] = {}
     served: dict[str, float] = {}
 
-    def spent_before(self, pod: Pod) -> Mapping[str, int]:
+    def history_of(self, pod: Pod, clocks: Clocks) -> History:
+        """The task's history up to this pod, which has those clocks."""
+        before = History(None, self.earlier, clocks, self.served_earlier)
         if not self.pod or self.pod == pod.metadata.uid:
-            return self.earlier
-        return {**self.earlier, self.budget: self.earlier.get(self.budget, 0) + 1}
-
-    def served_before(self, pod: Pod) -> Mapping[str, float]:
-        return self.served_earlier if self.pod == pod.metadata.uid else self.served
-
-
-class _ConfigMap(Fields, frozen=True):
-    metadata: Metadata
-    data: dict[str, str] = msgspec.field(default_factory=dict)
+            return before
+        return History(None, before.spent_with(self.budget), clocks, self.served)
 
 
 _BLANK = Entry()
+# Stands for a line that is damaged or from a later release. It is never written over.
+_FOREIGN = Entry(version=0)
 
 
-def entry_in(runs: Mapping[str, Mapping[str, str]], pod: Pod, task: Task) -> Entry:
+def entry_in(ledgers: Mapping[str, Mapping[str, str]], pod: Pod, task: Task) -> Entry:
     """The task's line, given the data of the ledgers' ConfigMaps by their names."""
-    if not runs or not (stored := runs.get(_name(pod), {}).get(_key(task))):
+    if not ledgers or not (name := _holder(ledgers, pod, key := _key(task))):
         return _BLANK
     try:
-        return msgspec.json.decode(stored, type=Entry)
-    except msgspec.DecodeError:
-        return _BLANK
+        entry = msgspec.json.decode(ledgers[name][key], type=Entry)
+    except UNREADABLE:
+        return _FOREIGN
+    return entry if entry.version == FORMAT_VERSION else _FOREIGN
 
 
 class Ledger:
+    """The ledgers of one namespace. Give `on_change` to a watch of `LEDGERS`."""
+
     def __init__(self, client: Client, namespace: str) -> None:
         self._client = client
         self._namespace = namespace
-        self._runs: dict[str, dict[str, str]] = {}  # ConfigMap name -> its data
-        self.informer = Informer(
-            client,
-            core_path("configmaps", namespace),
-            _ConfigMap,
-            on_change=self._on_change,
-            query={"labelSelector": f"{_LABEL}={_KIND}"},
-        )
+        self._data: dict[str, dict[str, str]] = {}  # by the ConfigMap's name
 
     def entry(self, pod: Pod, task: Task) -> Entry:
-        return entry_in(self._runs, pod, task)
+        return entry_in(self._data, pod, task)
 
-    async def record(self, pod: Pod, task: Task, budget: str, served: dict[str, float]) -> None:
-        """Note that this pod is about to be replaced. Noting the same pod twice counts once."""
-        old = self.entry(pod, task)
+    async def record(self, found: Judgement, served: dict[str, float]) -> str:
+        """Note that the pod is about to be replaced. Noting the same pod twice counts once.
+
+        Returns why that cannot be done, if it cannot. An error that can clear is raised.
+        """
+        pod, key, old = found.pod, _key(found.task), self.entry(found.pod, found.task)
+        if old is _FOREIGN:
+            return "its line in the run's ledger is damaged, or is from a later release of bide"
+        before = old.history_of(pod, Clocks())
         entry = Entry(
             pod=pod.metadata.uid,
-            budget=budget,
-            earlier=dict(old.spent_before(pod)),
-            served_earlier=dict(old.served_before(pod)),
+            budget=found.budget,
+            earlier=dict(before.spent),
+            served_earlier=dict(before.served),
             served=served,
         )
-        name, data = _name(pod), {_key(task): msgspec.json.encode(entry).decode()}
-        await self._store(pod, name, data)
+        name = _holder(self._data, pod, key) or self._place_for(pod, key)
+        data = {key: msgspec.json.encode(entry).decode()}
+        try:
+            await self._store(pod, name, data)
+        except ApiError as error:
+            if error.can_clear or error.code == 409 or (error.code == 404 and name in self._data):
+                raise
+            return f"the API server refuses the run's ledger: {error}"
         # The task's next pod may be seen before the watch has shown this write.
-        self._runs[name] = self._runs.get(name, {}) | data
+        self._data[name] = self._data.get(name, {}) | data
+        return ""
+
+    def on_change(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+        if new:
+            self._data[new.metadata.name] = new.data
+        elif old:
+            self._data.pop(old.metadata.name, None)
+
+    def _place_for(self, pod: Pod, key: str) -> str:
+        first, more = _names(pod, key)
+        return first if sum(map(len, self._data.get(first, {}).values())) < _HALF_FULL else more
 
     async def _store(self, pod: Pod, name: str, data: dict[str, str]) -> None:
-        if name not in self._runs:
+        path = core_path("configmaps", self._namespace, name)
+        if name not in self._data:
             owners = [
                 {"apiVersion": o.api_version, "kind": o.kind, "name": o.name, "uid": o.uid}
                 for o in filter(None, [pod.metadata.owner])
             ]
             metadata = {"name": name, "labels": {_LABEL: _KIND}, "ownerReferences": owners}
             try:
-                path = core_path("configmaps", self._namespace)
-                await self._client.create(path, {"metadata": metadata, "data": data})
+                body = {"metadata": metadata, "data": data}
+                await self._client.create(core_path("configmaps", self._namespace), body)
                 return
             except ApiError as error:
-                if error.status.reason != "AlreadyExists":
+                # Admission comes before the check of the name, so a full quota hides a duplicate.
+                if error.status.reason != "AlreadyExists" and name not in self._data:
                     raise
-        await self._client.patch(core_path("configmaps", self._namespace, name), {"data": data})
-
-    def _on_change(self, old: _ConfigMap | None, new: _ConfigMap | None) -> None:
-        if new:
-            self._runs[new.metadata.name] = new.data
-        elif old:
-            self._runs.pop(old.metadata.name, None)
+        await self._client.patch(path, {"data": data})
 
 
-def _name(pod: Pod) -> str:
+def _holder(ledgers: Mapping[str, Mapping[str, str]], pod: Pod, key: str) -> str:
+    """The name of the ConfigMap that has this line, or ""."""
+    return next((name for name in _names(pod, key) if key in ledgers.get(name, ())), "")
+
+
+def _names(pod: Pod, key: str) -> tuple[str, str]:
     owner = pod.metadata.owner
-    return f"bide-{owner.uid if owner else pod.metadata.uid}"
+    first = f"bide-{owner.uid if owner else pod.metadata.uid}"
+    return first, f"{first}-{key[0]}"
 
 
 def _key(task: Task) -> str:

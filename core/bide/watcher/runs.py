@@ -7,19 +7,24 @@ which is open only while some pod of that engine waits.
 """
 
 import asyncio
-import contextlib
 import logging
 import re
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
+from bide.control.controller import Controller, Step
+from bide.control.namespace import Namespace
 from bide.control.server import Server
-from bide.control.workqueue import Agenda
-from bide.kube import ApiError, ClusterError, Informer
+from bide.kube import ApiError, api_path
 from bide.kube.backoff import pause_after
-from bide.verdicts.objects import Fields, Metadata, OwnerReference, Pod
+from bide.kube.decoding import decode
+from bide.kube.kinds import PartialObject
+from bide.kube.view import Listener, Source
+from bide.verdicts.objects import OwnerReference, Pod
 from bide.verdicts.steering import RunKind, Standing, Task
 
 log = logging.getLogger(__name__)
@@ -34,7 +39,7 @@ _LEAST_PAUSE = 1.0
 _BYTES_PER_SECOND = 250_000
 # A pod is removed only on a reading as recent as this: `argo retry` brings a run back to life.
 _FRESH = 3.0
-# How often to ask again for a resource that is not installed, or that bide may not read.
+# How often to ask again for a run that bide may not read.
 _ASK_AGAIN = 30.0
 # How long a pod's verdict is held back for a watch that does not connect.
 _PATIENCE = 20.0
@@ -44,8 +49,16 @@ _TRIES = 3
 _IDLE = 120.0
 
 
-class _Object(Fields, frozen=True):
-    metadata: Metadata
+_read_metadata = msgspec.json.Decoder(PartialObject).decode
+
+
+def _sources(server: Server) -> dict[str, tuple[RunKind, Source[PartialObject]]]:
+    """By engine: the kind of its runs, and the collection of those that have not ended."""
+    return {
+        kind.engine: (kind, Source(kind.api_version, kind.plural, PartialObject, live, True))
+        for kind in server.plugins.hook.bide_run_kind()
+        for live in [{"labelSelector": kind.live}]
+    }
 
 
 @dataclass(slots=True)
@@ -57,8 +70,6 @@ class _Run:
     standings: dict[str, Standing | None] = field(default_factory=dict)
     # The pods that wait for the next reading, even if it changes nothing.
     to_confirm: set[str] = field(default_factory=set)
-    reading: bool = False
-    wanted_again: bool = False
     read_at: float = 0.0
     not_before: float = 0.0
     failures: int = 0
@@ -67,80 +78,77 @@ class _Run:
 class Runs:
     """The runs of every engine, in one namespace.
 
-    `on_change` gets the UID of each followed pod whose standing has changed.
+    The Watcher looks again at each followed pod whose standing has changed.
     """
 
-    def __init__(
-        self,
-        server: Server,
-        namespace: str,
-        pods: Mapping[str, Pod],
-        on_change: Callable[[str], None],
-    ) -> None:
-        self._followers = {
-            kind.engine: _Follower(server, namespace, kind, pods, on_change)
-            for kind in server.plugins.hook.bide_run_kind()
-        }
-
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for follower in self._followers.values():
-                tasks.create_task(follower.run())
+    def __init__(self, watcher: Controller, pods: Mapping[str, Pod]) -> None:
+        self._watcher, self._pods = watcher, pods
+        self._sources = watcher.namespace.server.shared(_sources)
+        self._followers: dict[str, _Follower] = {}
 
     def follow(self, pod: Pod, task: Task) -> Standing | None:
         """The pod's standing, which is kept current from now on. None until it has been read."""
-        follower, owner = self._followers.get(task.engine), pod.metadata.owner
-        if follower and owner and follower.kind.made(pod) and _NAME.fullmatch(owner.name):
-            return follower.follow(pod.metadata.uid, owner)
-        return UNKNOWN
+        (kind, source), owner = self._sources.get(task.engine, (None, None)), pod.metadata.owner
+        if not (kind and source and owner and kind.made(pod) and _NAME.fullmatch(owner.name)):
+            return UNKNOWN
+        if not (follower := self._followers.get(task.engine)):
+            watcher = self._watcher
+            follower = _Follower(watcher.namespace, kind, source, self._pods, watcher.work.add)
+            self._followers[task.engine] = follower
+            watcher.spawn(follower.run())
+        return follower.follow(pod.metadata.uid, owner)
 
     def confirm(self, pod: Pod, task: Task) -> bool:
-        """Whether a followed pod's standing is fresh. If not, `on_change` tells when it is."""
+        """Whether a followed pod's standing is fresh. If not, the pod comes up when it is."""
         return self._followers[task.engine].confirm(pod.metadata.uid)
 
     def lacks_count(self, task: Task, standing: Standing) -> bool:
         """Whether the task's engine counts replaced pods, and the count is not known."""
-        follower, attempt = self._followers.get(task.engine), standing.attempt
-        counts = follower is not None and follower.kind.counts_attempts
+        known, attempt = self._sources.get(task.engine), standing.attempt
+        counts = known is not None and known[0].counts_attempts
         return counts and (attempt is None or attempt.allowed is None)
 
     def forget(self, uid: str) -> None:
         for follower in self._followers.values():
-            follower.forget(uid)
+            follower.unfollow(uid)
 
 
-class _Follower:
-    """The runs of one engine."""
+class _Follower(Controller):
+    """The controller of one engine's runs. A key is a run's UID and name."""
 
     def __init__(
         self,
-        server: Server,
-        namespace: str,
+        namespace: Namespace,
         kind: RunKind,
+        source: Source[PartialObject],
         pods: Mapping[str, Pod],
         on_change: Callable[[str], None],
     ) -> None:
-        self.kind = kind
-        self._server, self._pods, self._notify = server, pods, on_change
-        self._now = server.client.clock.now
-        self._path = f"/apis/{kind.api_version}/namespaces/{namespace}/{kind.plural}"
+        super().__init__(namespace)
+        self._kind, self._pods, self._notify = kind, pods, on_change
+        self._now = self.clock.now
+        self._live = namespace.view(source)
         self._runs: dict[str, _Run] = {}
-        self._run_of: dict[str, str] = {}  # a pod's UID -> its run's
-        self._agenda = Agenda(self._now)
+        self._run_of: dict[str, str] = {}  # a pod's UID -> its run's key
         self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._needed = asyncio.Event()
-        self._unreadable = False
+        self._watching = ExitStack()
+        # When the watch was opened, if it is open, and whether it has connected since.
+        self._opened_at: float | None = None
+        self._has_connected = False
+
+    async def run(self) -> None:
+        with self._watching:
+            await super().run()
 
     def follow(self, uid: str, owner: OwnerReference) -> Standing | None:
         # By name too, so that a pod with a forged reference cannot have a real run misread.
         key = f"{owner.uid} {owner.name}"
         if self._run_of.get(uid) != key:
-            self.forget(uid)
+            self.unfollow(uid)
             run = self._runs.setdefault(key, _Run(owner.name))
             self._run_of[uid] = key
-            run.standings[uid] = UNKNOWN if self._unreadable else None
-            self._agenda.add(key)
-            self._needed.set()
+            run.standings[uid] = UNKNOWN if self._must_do_without() else None
+            self.work.add(key)
         return self._runs[key].standings[uid]
 
     def confirm(self, uid: str) -> bool:
@@ -148,140 +156,107 @@ class _Follower:
         if self._now() - run.read_at < _FRESH:
             return True
         run.to_confirm.add(uid)
-        self._agenda.add(key)
+        self.work.add(key)
         return False
 
-    def forget(self, uid: str) -> None:
+    def unfollow(self, uid: str) -> None:
         if key := self._run_of.pop(uid, None):
             standings = self._runs[key].standings
             del standings[uid]
             if not standings:
                 del self._runs[key]
-                self._agenda.forget(key)
+                self.forget(key)
+                self.work.add_after("", _IDLE)
 
-    async def run(self) -> None:
-        while True:
-            await self._needed.wait()
-            try:
-                await self._follow_until_idle()
-            except* ClusterError as errors:
-                self._do_without(errors.exceptions[0])
-            if self._unreadable:
-                await asyncio.sleep(_ASK_AGAIN)
-            if not self._runs:
-                self._needed.clear()
-
-    async def _follow_until_idle(self) -> None:
-        live = Informer(
-            self._server.client,
-            self._path,
-            _Object,
-            on_change=self._on_change,
-            on_recovery=self._read_all,
-            query={"labelSelector": self.kind.live},
-            metadata_only=True,
-        )
-        async with asyncio.TaskGroup() as tasks:
-            watching = tasks.create_task(live.run())
-            await self._connect(live.current)
-            self._read_all()
-            while await self._has_work():
-                for key in self._agenda.take():
-                    if (run := self._runs.get(key)) and self._is_due(key, run):
-                        run.reading = True
-                        tasks.create_task(self._read(key, run))
-            watching.cancel()
-
-    async def _connect(self, connected: asyncio.Event) -> None:
-        """Wait for the watch. From then on, no change that follows a reading is missed."""
-        try:
-            await asyncio.wait_for(connected.wait(), _PATIENCE)
-        except TimeoutError as error:
-            self._do_without(error)
-            await connected.wait()
-        self._unreadable = False
-
-    async def _has_work(self) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_IDLE):
-                await self._agenda.wait()
-        return bool(self._runs)
-
-    def _is_due(self, key: str, run: _Run) -> bool:
-        """Whether the run may be read now. If not, it comes up again when it may."""
-        if run.reading:
-            run.wanted_again = True
+    def reconcile(self, key: str) -> Step | None:
+        if not (run := self._runs.get(key)):
+            if not self._runs and not key:
+                self._watching.close()
+                self._opened_at, self._has_connected = None, False
+            return None
+        if self._opened_at is None:
+            self._opened_at = self._now()
+            listener = Listener(self._on_change, self._read_all, self._on_watch)
+            self._watching.enter_context(self._live.followed_by(listener))
+        # Once the watch has connected, no change that follows a reading is missed.
+        if self._must_do_without():
+            self._settle(run)
+        elif not self._has_connected:
+            self.work.add_at(key, self._opened_at + _PATIENCE)
         elif self._now() < run.not_before:
-            self._agenda.add_at(key, run.not_before)
+            self.work.add_at(key, run.not_before)
         else:
-            return True
-        return False
+            return partial(self._read, key, run)
+        return None
 
-    def _on_change(self, old: _Object | None, new: _Object | None) -> None:
+    def _must_do_without(self) -> bool:
+        if self._has_connected or self._opened_at is None:
+            return False
+        if (refusal := self._live.refusal) and refusal.code == 403:
+            self._say_what_is_lacking(refusal)
+        return bool(refusal) or self._now() >= self._opened_at + _PATIENCE
+
+    def _on_watch(self) -> None:
+        if not self._has_connected:
+            self._has_connected = self._live.current.is_set()
+            self._read_all()
+
+    def _on_change(self, old: PartialObject | None, new: PartialObject | None) -> None:
         if changed := new or old:
             key = f"{changed.metadata.uid} {changed.metadata.name}"
             if key in self._runs:
-                self._agenda.add(key)
+                self.work.add(key)
 
     def _read_all(self) -> None:
         for key in self._runs:
-            self._agenda.add(key)
+            self.work.add(key)
 
     async def _read(self, key: str, run: _Run) -> None:
         try:
             async with self._turns:
                 # A pod that comes later may be of a retry, of which this reply knows nothing.
-                asked, run.wanted_again = list(run.standings), False
+                asked = list(run.standings)
                 body = await self._get(run.name)
         except ApiError as error:
             if error.code == 403:
                 self._say_what_is_lacking(error)
-            run.failures, run.wanted_again = run.failures + 1, True
+            run.failures += 1
             pause = pause_after(error, run.failures) if error.can_clear else _ASK_AGAIN
             if run.failures >= _TRIES or not error.can_clear:
                 self._settle(run)
+            self.work.add(key)
         else:
             run.failures, run.read_at = 0, self._now()
             pause = max(_LEAST_PAUSE, len(body or b"") / _BYTES_PER_SECOND)
             self._take_in(key, run, body, [uid for uid in asked if uid in run.standings])
-        finally:
-            run.reading = False
         run.not_before = self._now() + pause
-        if run.wanted_again:
-            self._agenda.add(key)
 
     async def _get(self, name: str) -> bytes | None:
         """The run's object, or None if the API server says that there is none of that name."""
+        path = api_path(self._kind.api_version, self._kind.plural, self.namespace.name, name)
         try:
-            return await self._server.client.get(f"{self._path}/{name}")
+            return await self.client.get(path)
         except ApiError as error:
             details = error.status.details
-            if error.code == 404 and details and details.kind == self.kind.plural:
+            if error.code == 404 and details and details.kind == self._kind.plural:
                 return None
             raise
 
     def _take_in(self, key: str, run: _Run, body: bytes | None, uids: list[str]) -> None:
         try:
-            if body and key.startswith(f"{msgspec.json.decode(body, type=_Object).metadata.uid} "):
+            if body and key.startswith(f"{decode(_read_metadata, body).metadata.uid} "):
                 pods = [(self._pods[uid], run.standings[uid] or UNKNOWN) for uid in uids]
-                found = dict(zip(uids, self.kind.read(body, pods), strict=True))
+                found = dict(zip(uids, self._kind.read(body, pods), strict=True))
             else:
                 found = dict.fromkeys(uids, _DELETED)
         except Exception as error:  # a tenant can write anything there
-            log.debug("cannot make sense of %s/%s: %r", self._path, run.name, error)
+            log.debug("cannot make sense of run %s/%s: %r", self.namespace, run.name, error)
             found = dict.fromkeys(uids, UNKNOWN)
         for uid, standing in found.items():
             if standing != run.standings[uid] or uid in run.to_confirm:
                 run.to_confirm.discard(uid)
                 run.standings[uid] = standing
                 self._notify(uid)
-
-    def _do_without(self, error: BaseException) -> None:
-        self._unreadable = True
-        if isinstance(refusal := error.__cause__, ApiError) and refusal.code == 403:
-            self._say_what_is_lacking(refusal)
-        for run in self._runs.values():
-            self._settle(run)
 
     def _settle(self, run: _Run) -> None:
         """Let the pods that wait for a reading go on without one."""
@@ -291,6 +266,7 @@ class _Follower:
                 self._notify(uid)
 
     def _say_what_is_lacking(self, error: ApiError) -> None:
-        if self.kind.part not in self._server.lacking:
-            self._server.lacking.add(self.kind.part)
-            log.warning("%s. Until that is granted, %s.", error, self.kind.without)
+        lacking = self.namespace.server.lacking
+        if self._kind.part not in lacking:
+            lacking.add(self._kind.part)
+            log.warning("%s. Until that is granted, %s.", error, self._kind.without)

@@ -13,7 +13,7 @@ class Waiters:
     """The pods that wait for YuniKorn, in all of one server's namespaces."""
 
     def __init__(self, server: Server) -> None:
-        self.pods: dict[str, Pod] = {}
+        self.pods: dict[str, str] = {}  # the namespace and name of each, by its UID
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Victim:
     """A pod that YuniKorn said it would preempt, and that nobody is deleting."""
 
     event: Event
-    # None if it no longer waits, or is in a namespace that is not served.
-    preemptor: Pod | None
+    # Its namespace and name. None if it no longer waits, or its namespace is not served.
+    preemptor: str | None
 
 
 class YuniKornPods:
@@ -30,7 +30,7 @@ class YuniKornPods:
 
     def __init__(self, server: Server, look_again: Callable[[str], None]) -> None:
         self._waiters = server.shared(Waiters).pods
-        self._look_again = look_again
+        self._look_again, self._clock = look_again, server.client.clock
         self._waiting: defaultdict[Hashable, set[str]] = defaultdict(set)
         # For each kind of pod that has some waiting: when the youngest with a node was created.
         self._youngest_bound: dict[Hashable, float] = {}
@@ -41,14 +41,24 @@ class YuniKornPods:
         if new and new.spec.scheduler_name == SCHEDULER and not is_placeholder(new):
             kind = _kind(new)
             if not (new.spec.node_name or new.finished or new.metadata.deletion_timestamp):
-                self._waiters[new.metadata.uid] = new
+                self._waiters[new.metadata.uid] = f"{new.metadata.namespace}/{new.metadata.name}"
                 self._waiting[kind].add(new.metadata.uid)
             elif new.spec.node_name and _born(new) > self._youngest_bound.get(kind, 0.0):
                 self._youngest_bound[kind] = _born(new)
                 for uid in self._waiting[kind]:
                     self._look_again(uid)
 
-    def forget_stale(self) -> None:
+    async def run(self) -> None:
+        """Forget the kinds of pod that no longer wait, and in the end the namespace's waiters."""
+        try:
+            while True:
+                await self._clock.sleep(300)
+                self._forget_stale()
+        finally:
+            for uid in set[str]().union(*self._waiting.values()):
+                self._waiters.pop(uid, None)
+
+    def _forget_stale(self) -> None:
         self._waiting = defaultdict(set, {k: uids for k, uids in self._waiting.items() if uids})
         self._youngest_bound = {k: t for k, t in self._youngest_bound.items() if k in self._waiting}
 

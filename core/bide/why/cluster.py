@@ -7,13 +7,15 @@ from typing import Any
 
 import msgspec
 
+from bide.control.leader import CLUSTER_LEASE
 from bide.kube import ApiError, Client, ClusterError
-from bide.runner.record import RECORD_LABEL, ConfigMap
+from bide.kube.kinds import LEASES, ConfigMap, Lease
+from bide.runner.record import RECORD_LABEL
 from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
 from bide.verdicts.objects import Event, Metadata
 from bide.verdicts.policy import POLICY_ANNOTATION
 from bide.why.lists import Lists, Resource
-from bide.why.servers import LEADER_LEASE, Lease, Servers, mode_of
+from bide.why.servers import Servers, mode_of
 from bide.why.snapshot import Snapshot, Survey, TimedPod
 from bide.why.terms import Quota, RunReader, Stored
 
@@ -31,8 +33,7 @@ _RECORDS = Resource(
 )
 _QUOTAS = Resource("v1", "resourcequotas", Quota, "their use is left out")
 _LEASES = Resource(
-    "coordination.k8s.io/v1",
-    "leases",
+    *LEASES,
     Lease,
     "it may not be known whether a bide server enforces the deadlines",
     fields="metadata.namespace!=kube-node-lease",
@@ -153,7 +154,7 @@ class ClusterReader:
             )
         servers = Servers(leases=read.get(_LEASES), mode=mode_of(namespace) if namespace else None)
         for home in set(servers.homes) - leaders.keys():
-            leaders[home] = await self.lists.find(_LEASES, home, LEADER_LEASE)
+            leaders[home] = await self.lists.find(_LEASES, home, CLUSTER_LEASE)
         seen = {home: lease for home in servers.homes if (lease := leaders[home])}
         return Snapshot(
             namespace=name,

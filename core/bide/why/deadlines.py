@@ -18,7 +18,7 @@ from bide.verdicts.judge import NO_POD, Judge
 from bide.verdicts.mark import VERDICT_ANNOTATION, is_ignored, read_mark
 from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.outlook import ENGINE_LAG
-from bide.watcher.cases import Finding
+from bide.verdicts.judge import Judgement
 from bide.why.evidence import Evidence
 from bide.why.servers import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE, Servers
 from bide.why.standing import TaskStanding, standing_for
@@ -44,11 +44,11 @@ class Deadlines:
         )
         self.lacks_runner = self._runner.acts is False
 
-    def of_pod(self, found: Finding, since: float) -> TaskStanding:
+    def of_pod(self, found: Judgement, since: float) -> TaskStanding:
         """A wait of an engine's own pod. `since` counts only if nothing else keeps the time."""
         pod, diagnosis, mark = found.pod, found.diagnosis, read_mark(found.pod)
         since = found.task_since if found.task_since < self._now else since
-        history = History(since, found.spent)
+        history = History(since, found.history.spent)
         deadline = self._judge.weigh(diagnosis, history, self._now, pod).verdict.deadline
         obstacle = self._watcher.obstacle
         hands_off = self._evidence.hands_off(pod, found.task)
@@ -144,7 +144,7 @@ def active_deadline(pod: Pod) -> list[EngineLimit]:
 
 
 def engines_own(
-    found: Finding, default: EngineLimit | None, known: Iterable[EngineLimit]
+    found: Judgement, default: EngineLimit | None, known: Iterable[EngineLimit]
 ) -> list[EngineLimit]:
     """The engine's limit on this pod's wait: by the server's word, or else the `default`.
 

@@ -7,17 +7,21 @@ from functools import cache
 import pluggy
 from msgspec.structs import replace
 
+from bide.plugins import first_answer, judge_of
 from bide.runner import RunnerError
 from bide.runner.record import Record, read_record
 from bide.verdicts import causes
+from bide.verdicts.clocks import Clocks
+from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Diagnosis, Observation
+from bide.verdicts.judge import Judgement
 from bide.verdicts.labels import REASON_PREFIX
 from bide.verdicts.lines import UNNAMED, observe_line
 from bide.verdicts.objects import Event, Pod, epoch
 from bide.verdicts.policy import SitePolicy
-from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.steering import Task
-from bide.watcher.cases import Case, Finding, Judge, hands_off
+from bide.verdicts.transitions import Transition
+from bide.watcher.cases import Case
 from bide.watcher.ledger import entry_in
 from bide.why.snapshot import Snapshot, last_written
 from bide.why.terms import cause_of_clock
@@ -28,6 +32,8 @@ _STATUS_LAG = 10.0
 
 
 class Evidence:
+    """All that is known of one namespace, by pod and record."""
+
     def __init__(self, snapshot: Snapshot, plugins: pluggy.PluginManager, site: SitePolicy) -> None:
         self.now, self.site, self.served = snapshot.now, site, snapshot.served
         self.is_held = cache(snapshot.is_held)
@@ -36,7 +42,7 @@ class Evidence:
         self.pods: dict[str, Pod] = {pod.metadata.name: pod for pod in snapshot.pods}
         self._staying = {p.metadata.uid for p in snapshot.pods if not p.metadata.deletion_timestamp}
         self.historian = Historian(self.diagnose_text)
-        self._judge = Judge(plugins, site, lambda pod, reason, topic, text: self.note(text))
+        self.judge, self._plugins = judge_of(plugins, site), plugins
 
         # pod's name -> its UID -> its Events, oldest first
         self._events: dict[str, dict[str, list[Event]]] = defaultdict(lambda: defaultdict(list))
@@ -71,26 +77,33 @@ class Evidence:
         return sorted(found, key=lambda events: events[0].last_seen)
 
     def task(self, pod: Pod) -> Task:
-        found: Task | None = self._judge.ask("bide_recognise", pod, pod=pod)
+        found = first_answer(self._plugins.hook.bide_recognise, self._note_problem, pod=pod)
         return found or Task("", pod.metadata.name, (), owned=False)
 
-    def examine(self, pod: Pod, task: Task) -> Finding:
+    def examine(self, pod: Pod, task: Task) -> Judgement:
         events = tuple(e for e in self.events(pod) if not e.reason.startswith(REASON_PREFIX))
         found = self._examine(pod, task, events)
         if found.diagnosis.cause is causes.STARTING and _has_failed_since(pod, events):
             return self._examine(pod, task, tuple(e for e in events if e.reason != "Pulling"))
         return found
 
-    def _examine(self, pod: Pod, task: Task, events: tuple[Event, ...]) -> Finding:
-        case, entry = self._case(pod), entry_in(self._ledgers, pod, task)
-        return self._judge.examine(pod, task, Observation(pod, events), case, entry, self.now)
+    def _examine(self, pod: Pod, task: Task, events: tuple[Event, ...]) -> Judgement:
+        history = entry_in(self._ledgers, pod, task).history_of(pod, self._case(pod).clocks)
+        found = self.judge.judge(Observation(pod, events), history, self.now, task)
+        self._note_problem(*found.problems)
+        return found
+
+    def _note_problem(self, *problems: Transition) -> None:
+        for problem in problems:
+            self.note(problem.text.removeprefix(MESSAGE_PREFIX))
 
     def hands_off(self, pod: Pod, task: Task) -> str:
         """Why the Watcher would not end this pod, or "" if it would."""
-        return hands_off(pod, task, self._case(pod))
+        return self._case(pod).hands_off(pod, task)
 
     def _case(self, pod: Pod) -> Case:
-        case = self._judge.open_case(pod)
+        case = Case()
+        case.take_up(pod, self.judge.shared)
         started = [status.name for status in pod.statuses if status.has_started]
         started += [event.container for event in self.events(pod) if event.reason == "Started"]
         case.started = frozenset(started)
@@ -99,7 +112,7 @@ class Evidence:
     def inherited(self, pod: Pod, task: Task) -> list[Sign]:
         """When the waits of the pods that this one replaced began, by the Watcher's ledger."""
         created = epoch(pod.metadata.creation_timestamp) or self.now
-        served = entry_in(self._ledgers, pod, task).served_before(pod)
+        served = entry_in(self._ledgers, pod, task).history_of(pod, Clocks()).served
         return [(created - round(s), cause_of_clock(clock).name) for clock, s in served.items()]
 
     def replaced(self, like: Pod, keys: Sequence[str]) -> int:
@@ -113,8 +126,9 @@ class Evidence:
         return count
 
     def diagnose(self, observation: Observation) -> Diagnosis:
-        found = self._judge.ask("bide_diagnose", Pod(), observation=observation)
-        return found if isinstance(found, Diagnosis) else diagnose_builtin(observation)
+        found, problems = self.judge.diagnose(observation)
+        self._note_problem(*problems)
+        return found
 
     def diagnose_text(self, text: str, container: str = "") -> Diagnosis | None:
         """The cause behind a message, which may not say which container or image it is about."""

@@ -95,7 +95,12 @@ class Lists:
         for key in self._used - self._watches.keys():
             path, query = _request(key)
             informer = Informer(
-                self._client, path, key[0].kind, query=query, on_change=self._on_change
+                self._client,
+                path,
+                key[0].kind,
+                query=query,
+                on_change=self._on_change,
+                on_unreadable=self._pass_over,
             )
             self._watches[key] = informer, tasks.create_task(self._watch(informer, key[1]))
         self._used = set()
@@ -122,7 +127,7 @@ class Lists:
 
     async def _list(self, key: _Key) -> list[Any]:
         path, query = _request(key)
-        listing = pages(self._client, path, key[0].kind, query)
+        listing = pages(self._client, path, key[0].kind, query, on_unreadable=self._pass_over)
         return [item async for page, _ in listing for item in page]
 
     async def _watch(self, informer: Informer[Any], namespace: str | None) -> None:

@@ -7,17 +7,21 @@ renews one Lease in its own namespace, which a tenant may not be allowed to read
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 
 from msgspec import Struct
 
-from bide.control.quotas import RUNNER_LEASE as RUNNER_LEASE
+from bide.control.leader import (
+    CLUSTER_LEASE,
+    GATE_LEASE,
+    PARTS_ANNOTATION,
+    RUNNER_LEASE,
+    WATCHER_LEASE,
+)
+from bide.kube.kinds import Lease
 from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
-from bide.verdicts.objects import Fields, Metadata, epoch
+from bide.verdicts.objects import Metadata, epoch
 
-WATCHER_LEASE, GATE_LEASE, LEADER_LEASE = "bide-watcher", "bide-gate", "bide-leader"
 NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_PARTS_ANNOTATION = "bide/parts"
 _USUAL_HOME = "bide"
 # A leader renews its Lease every 2 s, and another takes over after 14 s.
 _LEASE_LIFE = 20.0
@@ -34,16 +38,6 @@ _NO_LABEL_SEEN = (
     "It is not known whether `bide serve -A` still serves this namespace, as you may not read "
     "the namespace's labels."
 )
-
-
-class _LeaseSpec(Fields, frozen=True):
-    holder_identity: str = ""
-    renew_time: datetime | None = None
-
-
-class Lease(Fields, frozen=True):
-    metadata: Metadata = Metadata()
-    spec: _LeaseSpec = _LeaseSpec()
 
 
 class Service(Struct, frozen=True):
@@ -79,7 +73,7 @@ class Servers(Struct, frozen=True, kw_only=True):
             if leads:
                 return Service(None, _NO_LABEL_SEEN)
             if unseen:
-                return Service(None, _NO_LEADER_SEEN.format(f"{homes[0]}/{LEADER_LEASE}"))
+                return Service(None, _NO_LEADER_SEEN.format(f"{homes[0]}/{CLUSTER_LEASE}"))
         if self.leases is None:
             return Service(None, _UNKNOWN)
         return Service(False, _NO_RUNNER if lease == RUNNER_LEASE else _NO_SERVER)
@@ -122,9 +116,9 @@ def _home_of(lease: Lease) -> str:
     """The namespace of the `bide serve -A` that took this Lease, or "" if none did."""
     _, found, leader = lease.spec.holder_identity.rpartition(" for ")
     home, _, name = leader.partition("/")
-    return home if found and name == LEADER_LEASE and NAMESPACE_NAME.fullmatch(home) else ""
+    return home if found and name == CLUSTER_LEASE and NAMESPACE_NAME.fullmatch(home) else ""
 
 
 def _parts(leader: Lease) -> Iterable[str]:
     """The Gate is not listed. It is asked after only once it has refused a pod, so it exists."""
-    return [*leader.metadata.annotations.get(_PARTS_ANNOTATION, "").split(), GATE_LEASE]
+    return [*leader.metadata.annotations.get(PARTS_ANNOTATION, "").split(), GATE_LEASE]

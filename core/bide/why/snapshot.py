@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from bide.runner.record import ConfigMap
+from bide.kube.kinds import ConfigMap
 from bide.verdicts.objects import (
     ContainerState,
     ContainerStatus,

@@ -12,7 +12,7 @@ from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Metadata, OwnerReference, epoch
 from bide.verdicts.rules.endings import diagnose_ending
-from bide.watcher.cases import Finding
+from bide.verdicts.judge import Judgement
 from bide.why import endings, terms
 from bide.why.deadlines import Deadlines, active_deadline, engines_own
 from bide.why.evidence import Evidence
@@ -116,7 +116,7 @@ class Teller:
             limits += engines_own(found, default, limits)
         return self._deadlines.within(standing, limits)
 
-    def _of_pod(self, trace: Trace, found: Finding) -> TaskStanding:
+    def _of_pod(self, trace: Trace, found: Judgement) -> TaskStanding:
         attempt, pod, diagnosis = trace.attempt, found.pod, found.diagnosis
         cause, mark = diagnosis.cause, read_mark(pod)
         ended_by_bide = mark and mark.ended_at

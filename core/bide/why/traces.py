@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from bide.runner.record import Record
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis
+from bide.verdicts.judge import Judgement
 from bide.verdicts.objects import Container, Event, Metadata, OwnerReference, Pod, PodSpec
-from bide.watcher.cases import Finding
 from bide.why import terms
 from bide.why.evidence import Evidence
 from bide.why.snapshot import last_written
@@ -37,7 +37,7 @@ class Trace:
     # The signs of each pod, and the Events of the last one.
     lives: list[list[Sign]] = field(default_factory=list)
     events: Sequence[Event] = ()
-    found: Finding | None = None
+    found: Judgement | None = None
     end: float | None = None
 
     @property

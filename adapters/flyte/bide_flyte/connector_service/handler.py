@@ -33,7 +33,7 @@ class Handler:
 
     def __init__(self, server: Server, defaults: Defaults, logs: str) -> None:
         self._runner, self._client = Runner.of(server), server.client
-        self._namespaces = server.namespaces
+        self._server = server
         self._defaults, self._logs = defaults, logs
         self._reads: dict[tuple[str, str], asyncio.Task[Execution | None]] = {}
         self._runner.ask_before_each_pod(self._is_wanted)
@@ -73,21 +73,17 @@ class Handler:
         Flyte sends no Delete for a Create whose reply it never got, nor if it gives up on one.
         """
         while True:
-            for namespace in self._namespaces:
-                try:
-                    await self._sweep(namespace)
-                except BideError as error:
-                    log.warning("cannot look for ended executions in %s: %s", namespace, error)
-            await asyncio.sleep(_SWEEP_EVERY)
+            await asyncio.gather(*map(self._sweep, self._server.namespaces))
+            await self._client.clock.sleep(_SWEEP_EVERY)
 
     async def _submit(self, request: CreateTaskRequest) -> Ticket:
         run = request.task_execution_metadata
         namespace, wanted = run.namespace, run.task_execution_id.node_execution_id.execution_id
-        if namespace not in self._namespaces:
-            raise Refusal(
-                f"the connector does not serve namespace {namespace!r}. Add it to the namespaces "
-                "of `bide serve`."
-            )
+        if namespace not in self._server.namespaces:
+            fix = "Add it to the namespaces of `bide serve`."
+            if self._server.all_namespaces:
+                fix = "Label it bide/mode=protect."
+            raise Refusal(f"the connector does not serve namespace {namespace!r}. {fix}")
         execution = await read_execution(self._client, namespace, wanted.name)
         found = execution.execution_id if execution and execution.is_live else None
         matches = found and (found.project, found.domain) == (wanted.project, wanted.domain)
@@ -163,6 +159,12 @@ class Handler:
         await self._runner.abort(attempt.namespace, attempt.name)
 
     async def _sweep(self, namespace: str) -> None:
+        try:
+            await self._abort_all_ended(namespace)
+        except Exception as error:  # a tenant's execution must stop no other namespace
+            log.warning("cannot look for ended executions in %s: %s", namespace, error)
+
+    async def _abort_all_ended(self, namespace: str) -> None:
         by_execution: dict[tuple[str, str], list[Attempt]] = {}
         for attempt in self._runner.unfinished(namespace):
             by_execution.setdefault(_execution_of(attempt), []).append(attempt)

@@ -164,7 +164,8 @@ def diagnose_pull(
     row = _BY_REASON.get(waiting.reason) or _classify(f"{waiting.reason}: {error}")
     if waiting.reason == "ImageInspectError" and row.cause.shared:
         row = _UNEXPLAINED  # the node's own store has spoken, and not the registry
-    alike = [e.first_seen for e in failures if _classify(_error_in(e)).cause == row.cause]
+    telling = failures[:4] + failures[4:][-4:]  # to read a flood of them would hold up other pods
+    alike = [e.first_seen for e in telling if _classify(_error_in(e)).cause == row.cause]
     detail = excerpt(_WRAPPERS.sub("", error), 400) or waiting.reason
     evidence = f"container {status.name} cannot get image {excerpt(image, 300)}: {detail}"
     if not reported:

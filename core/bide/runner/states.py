@@ -2,57 +2,45 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import lru_cache
 
-import pluggy
 from msgspec.structs import replace
 
-from bide.plugins import diagnose
 from bide.runner.attempt import Phase
 from bide.runner.record import Leaving, Record, State
 from bide.verdicts import causes
-from bide.verdicts.clocks import Clocks, SharedClocks
-from bide.verdicts.decision import History, Verdict, decide
-from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
+from bide.verdicts.clocks import Clocks
+from bide.verdicts.decision import History, Verdict
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation
 from bide.verdicts.duration import format_duration
+from bide.verdicts.judge import NO_POD, Judge, Judgement
 from bide.verdicts.objects import Event, Metadata, Pod, Terminated, epoch
-from bide.verdicts.policy import POLICY_PROBLEM_ANNOTATION, SitePolicy
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.steering import new_pod_pulls_sooner
+from bide.verdicts.transitions import Transition
 
 _POD_ENDING = Cause("pod-ending", "The last pod has yet to stop.", wait="node_wait")
 
 
-class Judgement:
-    """`complain` is told of a broken hook or policy, with an Event's reason and text."""
+class States:
+    """The step from the judge's verdict to an attempt's next state.
 
-    def __init__(
-        self,
-        plugins: pluggy.PluginManager,
-        site: SitePolicy,
-        complain: Callable[[Record, str, str], None],
-    ) -> None:
-        self.shared = SharedClocks()
-        self._plugins = plugins
-        self._complain = complain
-        self._policy_in = lru_cache(1024)(site.resolve_stored)
+    `tell` gets the record's name, and each problem with a hook or the policy.
+    """
+
+    def __init__(self, judge: Judge, tell: Callable[[str, Transition], None]) -> None:
+        self._judge, self._tell = judge, tell
 
     def diagnose(self, record: Record, observation: Observation) -> Diagnosis:
-        try:
-            found = diagnose(observation, self._plugins)
-            if not (isinstance(found, Diagnosis) and isinstance(found.cause, Cause)):
-                raise TypeError(f"{found!r} is no Diagnosis")
-        except Exception as error:
-            text = f"a plugin's bide_diagnose raised {error!r}, so it is left out"
-            self._complain(record, "HookFailed", text)
-            return diagnose_builtin(observation)
+        found, problems = self._judge.diagnose(observation)
+        for problem in problems:
+            self._tell(record.metadata.name, problem)
         return found
 
     def without_pod(self, record: Record, diagnosis: Diagnosis, now: float) -> State:
         """The state of an attempt whose pod cannot be created, for now or for good."""
-        clocks = record.state.clocks.after(diagnosis, Pod(), now)
-        verdict = self._decide(record, diagnosis, clocks.start_of(diagnosis, Pod(), now), now)
+        found = self._weigh(record, diagnosis, now)
+        verdict, clocks = found.verdict, found.history.clocks
         phase = Phase.FAILED if verdict.action is Action.FAIL else Phase.QUEUED
         return replace(record.state, phase=phase, verdict=verdict, clocks=clocks, place=None)
 
@@ -75,20 +63,19 @@ class Judgement:
                 return _next_pod(state, state.leaving)
             return self._await_end(record, state, pod, state.leaving.verdict.cause, now)
 
-        if problem := pod.metadata.annotations.get(POLICY_PROBLEM_ANNOTATION):
-            self._complain(record, "BadPolicy", excerpt(problem))
-        main = record.request.main_container
+        main, in_run, shared = (
+            record.request.main_container,
+            _in_run(record, pod),
+            self._judge.shared,
+        )
         diagnosis = self._diagnose_pod(record, pod, events)
-        clocks = state.clocks.after(diagnosis, pod, now)
-        since = clocks.start_of(diagnosis, pod, now)
-        if diagnosis.cause.shared:
-            since = self.shared.report(_in_run(record, pod), diagnosis.clock, since, now)
-        elif self.shared.knows_run_of(in_run := _in_run(record, pod)) and not pod.finished:
+        if not diagnosis.cause.shared and shared.knows_run_of(in_run) and not pod.finished:
             for status in pod.statuses:
                 if status.has_started:
-                    self.shared.withdraw(in_run, pod.container(status.name).image)
-        verdict = self._decide(record, diagnosis, since, now)
-        state = replace(state, verdict=verdict, clocks=clocks, leaving=None)
+                    shared.withdraw(in_run, pod.container(status.name).image)
+        found = self._weigh(record, diagnosis, now, in_run)
+        verdict = found.verdict
+        state = replace(state, verdict=verdict, clocks=found.history.clocks, leaving=None)
 
         if diagnosis.cause is causes.SUCCEEDED or pod.status.phase == "Succeeded":
             return _finished(state, Phase.SUCCEEDED, _ending(pod, main))
@@ -98,15 +85,17 @@ class Judgement:
             return _finished(state, Phase.FAILED, _ending(pod, main))
         if over:
             if verdict.action is not Action.RESUBMIT:  # a plugin would wait for a pod that is over
-                verdict = self._decide(record, diagnose_builtin(Observation(pod, events)), now, now)
-                if verdict.action is not Action.RESUBMIT:
-                    state = replace(state, verdict=verdict)
+                found = self._weigh(
+                    record, diagnose_builtin(Observation(pod, events)), now, since=now
+                )
+                if found.verdict.action is not Action.RESUBMIT:
+                    state = replace(state, verdict=found.verdict)
                     return _finished(state, Phase.FAILED, _ending(pod, main))
-            return _next_pod(state, Leaving(verdict, diagnosis.cause.budget))
+            return _next_pod(state, Leaving(found.verdict, found.budget))
         state = replace(state, phase=Phase.RUNNING if _at_work(pod, main) else Phase.STARTING)
         if verdict.action is Action.RESUBMIT:
-            return replace(state, leaving=Leaving(verdict, diagnosis.cause.budget))
-        if not diagnosis.cause.routine and _worth_replacing(pod, verdict.cause, since, now):
+            return replace(state, leaving=Leaving(verdict, found.budget))
+        if not diagnosis.cause.routine and _worth_replacing(found, now):
             return replace(state, leaving=Leaving(verdict, None))
         return state
 
@@ -133,17 +122,24 @@ class Judgement:
             "reported that it has stopped",
             "No other pod starts before then. If the node is gone for good, delete the Node.",
         )
-        verdict = self._decide(record, diagnosis, epoch(pod.metadata.deletion_timestamp), now)
+        since = epoch(pod.metadata.deletion_timestamp) or now
+        verdict = self._weigh(record, diagnosis, now, since=since).verdict
         phase = Phase.FAILED if verdict.action is Action.FAIL else state.phase
         return replace(state, phase=phase, verdict=verdict)
 
-    def _decide(
-        self, record: Record, diagnosis: Diagnosis, since: float | None, now: float
-    ) -> Verdict:
-        policy, problem = self._policy_in(record.request.policy)
-        if problem:
-            self._complain(record, "BadPolicy", problem)
-        return decide(diagnosis, policy, History(since, record.state.spent), now)
+    def _weigh(
+        self,
+        record: Record,
+        diagnosis: Diagnosis,
+        now: float,
+        pod: Pod = NO_POD,
+        since: float | None = None,
+    ) -> Judgement:
+        history = record.state.history if since is None else History(since, record.state.spent)
+        found = self._judge.weigh(diagnosis, history, now, pod, policy=record.request.policy)
+        for problem in found.problems:
+            self._tell(record.metadata.name, problem)
+        return found
 
 
 def timed_out(record: Record, state: State, now: float) -> State:
@@ -168,7 +164,7 @@ def vanished(record: Record) -> Pod:
 def _next_pod(state: State, why: Leaving) -> State:
     spent, clocks = state.spent, state.clocks
     if why.budget:
-        spent, clocks = {**spent, why.budget: spent.get(why.budget, 0) + 1}, Clocks()
+        spent, clocks = state.history.spent_with(why.budget), Clocks()
     return State(verdict=why.verdict, generation=state.generation + 1, clocks=clocks, spent=spent)
 
 
@@ -189,9 +185,10 @@ def _at_work(pod: Pod, main: str | None) -> bool:
     return any(s.has_started and main in (None, s.name) for s in pod.status.container_statuses)
 
 
-def _worth_replacing(pod: Pod, cause: str, since: float, now: float) -> bool:
+def _worth_replacing(found: Judgement, now: float) -> bool:
     """Whether a new pod would pull sooner, and repeat nothing."""
-    since = max(since, epoch(pod.metadata.creation_timestamp) or now)
+    pod, cause = found.pod, found.verdict.cause
+    since = max(found.task_since, epoch(pod.metadata.creation_timestamp) or now)
     untouched = not any(status.has_started for status in pod.statuses)
     return untouched and new_pod_pulls_sooner(pod, cause, since, now)
 
