@@ -90,7 +90,7 @@ class Controller:
     ) -> View[T]:
         """The namespace's view of a collection, which is followed once `run` runs."""
         view = self.namespace.view(source)
-        self._watches.append((view, Listener(on_change, on_recovery, self._on_state)))
+        self._watches.append((view, Listener[T](on_change, on_recovery, self._on_state)))
         return view
 
     def watch_events(self, on_event: Callable[[Event], None]) -> EventView:

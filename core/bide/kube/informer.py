@@ -60,7 +60,7 @@ class Informer(Generic[T]):
         self.current = self.objects.current
         self._path = path
         self._reflector = Reflector(client, path, kind, query, metadata_only=metadata_only)
-        self._listener = Listener(on_change, on_recovery, self._check_refusal)
+        self._listener = Listener[T](on_change, on_recovery, self._check_refusal)
 
     async def run(self) -> None:
         """Follow the collection through any outage. Raises only if refused from the start."""

@@ -25,7 +25,7 @@ _OUTAGE_SECONDS = 1.0
 _LEAST_WATCH = 1.0
 _METADATA = f"{JSON};as=PartialObjectMetadata%s;g=meta.k8s.io;v=v1,{JSON}"
 
-_decoder_of: Callable[[type[Any]], Decoder[Any]] = cache(Decoder)
+_decoder_of: Callable[[Any], Decoder[Any]] = cache(Decoder)
 
 
 class Store(Protocol[T_contra]):

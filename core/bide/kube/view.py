@@ -5,7 +5,7 @@ object that it cannot read or keep is passed over and reported, as if it were no
 """
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,10 +26,10 @@ MOST_OBJECTS, MOST_BYTES = 100_000, 128 * MIB
 _LARGE = 32 * KIB
 
 # For each kind, the objects that changed last in any view, unpacked. That takes 4 times the room.
-_recent_of: Callable[[type[Any]], OrderedDict[bytes, Any]] = cache(lambda kind: OrderedDict())
+_recent_of = defaultdict[type, OrderedDict[bytes, Any]](OrderedDict)
 _MOST_RECENT = 2000
 _buffer, _encoder = bytearray(), msgspec.msgpack.Encoder()
-_unpacker_of: Callable[[type[Any]], msgspec.msgpack.Decoder[Any]] = cache(msgspec.msgpack.Decoder)
+_unpacker_of: Callable[[Any], msgspec.msgpack.Decoder[Any]] = cache(msgspec.msgpack.Decoder)
 
 
 def pack(value: object) -> bytes:
@@ -77,7 +77,7 @@ class View(Mapping[str, T]):
 
     def __init__(self, source: Source[T], report: Callable[[str, Exception | None], None]) -> None:
         self.source = source
-        self._recent = _recent_of(source.kind)
+        self._recent = _recent_of[source.kind]
         self.current = asyncio.Event()
         self.refusal: ApiError | None = None
         # Called with the number of listeners, when the first has come or the last has gone.

@@ -176,7 +176,7 @@ class _Follower(Controller):
             return None
         if self._opened_at is None:
             self._opened_at = self._now()
-            listener = Listener(self._on_change, self._read_all, self._on_watch)
+            listener = Listener[PartialObject](self._on_change, self._read_all, self._on_watch)
             self._watching.enter_context(self._live.followed_by(listener))
         # Once the watch has connected, no change that follows a reading is missed.
         if self._must_do_without():

@@ -14,11 +14,10 @@ from bide.runner.record import Record
 from bide.verdicts.decision import History
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.duration import format_duration
-from bide.verdicts.judge import NO_POD, Judge
+from bide.verdicts.judge import NO_POD, Judge, Judgement
 from bide.verdicts.mark import VERDICT_ANNOTATION, is_ignored, read_mark
 from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.outlook import ENGINE_LAG
-from bide.verdicts.judge import Judgement
 from bide.why.evidence import Evidence
 from bide.why.servers import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE, Servers
 from bide.why.standing import TaskStanding, standing_for

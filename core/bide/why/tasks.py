@@ -9,10 +9,10 @@ from bide.runner import Phase
 from bide.runner.record import Record
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Diagnosis
+from bide.verdicts.judge import Judgement
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Metadata, OwnerReference, epoch
 from bide.verdicts.rules.endings import diagnose_ending
-from bide.verdicts.judge import Judgement
 from bide.why import endings, terms
 from bide.why.deadlines import Deadlines, active_deadline, engines_own
 from bide.why.evidence import Evidence
