@@ -4,7 +4,7 @@ from bide.control.controller import Controller, Step
 from bide.control.namespace import Namespace
 from bide.control.server import Server
 from bide.kube import ApiError, Client, api_path, core_path
-from bide.kube.backoff import persist
+from bide.kube.backoff import pause_after, persist
 from bide.kube.view import Source
 from bide.runner import Attempt, Phase, Runner, RunnerError
 
@@ -22,5 +22,6 @@ __all__ = [
     "Step",
     "api_path",
     "core_path",
+    "pause_after",
     "persist",
 ]

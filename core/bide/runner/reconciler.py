@@ -30,7 +30,7 @@ from bide.runner.launcher import Launcher
 from bide.runner.logs import read_log_tail
 from bide.runner.pods import RunnerPods
 from bide.runner.record import Record, State, aborted
-from bide.runner.states import States, timed_out, vanished
+from bide.runner.states import ROUTINE, States, timed_out, vanished
 from bide.runner.store import RECORDS, Store
 from bide.runner.work import Work
 from bide.verdicts import causes
@@ -44,7 +44,6 @@ _LOOK_UP_EVERY = 5.0
 # Most pods are past their first states by then, which spares the record a write or two.
 _SETTLE = 0.5
 _ASK_AGAIN = 3.0
-_ROUTINE = {name for name, cause in causes.CAUSES.items() if cause.routine}
 
 _read_pod = msgspec.json.Decoder(Pod).decode
 
@@ -289,7 +288,7 @@ class Reconciler(Controller):
                 state = old
             state = timed_out(record, state, now)
             failed = state.phase is Phase.FAILED and not work.gone
-            passing = state.phase is Phase.STARTING and state.verdict.cause in _ROUTINE
+            passing = state.phase is Phase.STARTING and state.verdict.cause in ROUTINE
             if passing and now < work.looked_up + _SETTLE:
                 self.work.add_at(name, work.looked_up + _SETTLE)
             elif not failed and await self._save(record, state, pod) and live and state.leaving:
@@ -317,7 +316,7 @@ class Reconciler(Controller):
         if not (await self._may_write() and await self.store.write(record, state)):
             return False
         self._count(name, old, state)
-        if verdict.action is not Action.NONE and verdict.cause not in _ROUTINE and not state.place:
+        if verdict.action is not Action.NONE and verdict.cause not in ROUTINE and not state.place:
             self.tell(name, Transition.to(verdict), pod)
         return True
 

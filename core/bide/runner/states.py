@@ -19,6 +19,7 @@ from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.steering import new_pod_pulls_sooner
 from bide.verdicts.transitions import Transition
 
+ROUTINE = {name for name, cause in causes.CAUSES.items() if cause.routine}
 _POD_ENDING = Cause("pod-ending", "The last pod has yet to stop.", wait="node_wait")
 
 
@@ -74,6 +75,9 @@ class States:
                 if status.has_started:
                     shared.withdraw(in_run, pod.container(status.name).image)
         found = self._weigh(record, diagnosis, now, in_run)
+        if diagnosis.cause.routine and diagnosis.cause.name not in ROUTINE:
+            # Only an Event names the trouble so far, so the deadline is that of a start.
+            found = found.amended(cause=causes.STARTING.name)
         verdict = found.verdict
         state = replace(state, verdict=verdict, clocks=found.history.clocks, leaving=None)
 
