@@ -14,11 +14,11 @@ BIDE = [sys.executable, "-m", "bide"]
 
 
 class Serve:
-    """A server process. Entering waits until it has read its namespaces."""
+    """A server process, with `-A` if it is given no namespace. Entering waits until it serves."""
 
     def __init__(self, kubeconfig, *namespaces, flags=(), env=None):
-        self._argv = [*BIDE, "serve", f"--kubeconfig={kubeconfig}", "-n", ",".join(namespaces)]
-        self._argv += flags
+        where = ["-n", ",".join(namespaces)] if namespaces else ["-A"]
+        self._argv = [*BIDE, "serve", f"--kubeconfig={kubeconfig}", *where, *flags]
         self._env = env
         self.lines = []
 

@@ -74,11 +74,22 @@ class OnFlyte:
             remote.register_workflow(built, settings, _VERSION)
             remote.client._channel.close()  # left open, it pings the server until that complains
         shape = workflow.shape
-        return FlyteRun(self.flyte, project, name, shape.cap if len(shape.steps) == 1 else None)
+        cap = shape.cap if len(shape.steps) == 1 else None
+        # A loop through the connector has a node for each item, and no `concurrency` of its own.
+        unrolled = bool(protection) and self._through_connector
+        return FlyteRun(self.flyte, project, name, cap, cap if unrolled else None)
 
 
 class FlyteRun:
-    def __init__(self, flyte: Flyte, project: str, workflow: str, ceiling: int | None) -> None:
+    def __init__(
+        self,
+        flyte: Flyte,
+        project: str,
+        workflow: str,
+        ceiling: int | None,
+        max_parallelism: int | None,
+    ) -> None:
+        self._limit = {"max_parallelism": max_parallelism} if max_parallelism else {}
         self._flyte, self._project, self._workflow = flyte, project, workflow
         self._execution: Execution | None = None
         self.ceiling = ceiling
@@ -86,7 +97,7 @@ class FlyteRun:
     def launch(self) -> None:
         place = {"project": self._project, "domain": DOMAIN}
         plan = place | {"resource_type": "LAUNCH_PLAN", "name": self._workflow, "version": _VERSION}
-        self._start("executions", place | {"spec": {"launch_plan": plan}})
+        self._start("executions", place | {"spec": {"launch_plan": plan, **self._limit}})
 
     def ending(self) -> Ending:
         assert self._execution

@@ -35,7 +35,7 @@ async def watching(
     async with Client.connect(kubeconfig) as client:
         server = Server(client, load_plugins(), (namespace,), observe=True)
         gc.freeze()  # as `bide serve` does
-        running = asyncio.create_task(Watcher(server, namespace, heard).run())
+        running = asyncio.create_task(Watcher(server.served[namespace], heard).run())
         yield client
         running.cancel()
         await asyncio.wait([running])

@@ -10,7 +10,7 @@ from bide.kube import Client
 from bide.plugins import load_plugins
 from bide.verdicts.policy import SitePolicy
 from bide.watcher.watcher import Watcher
-from bide_argo.jobs import mind_jobs
+from bide_argo.jobs import run_in_each_namespace
 from tests.argo.helpers import workflow
 from tests.argo.runs import pod_nodes, submit_hardened
 from tests.lab.images import BUSYBOX
@@ -111,7 +111,9 @@ async def test_the_server_shows_why_a_job_waits_and_bounds_the_wait(argo, lab):
     async with Client.connect(str(lab.kubeconfig), None) as client:
         site = SitePolicy(Policy(quota_wait="10m"))
         server = Server(client, load_plugins(), (namespace,), site)
-        loops = asyncio.gather(Watcher(server, namespace).run(), mind_jobs(server))
+        loops = asyncio.gather(
+            Watcher(server.served[namespace]).run(), run_in_each_namespace(server)
+        )
         bounded = await asyncio.to_thread(argo.wait, namespace, "test")
         loops.cancel()
         await asyncio.gather(loops, return_exceptions=True)

@@ -9,11 +9,13 @@ from pathlib import Path
 import pytest
 from prometheus_client import generate_latest
 
+from bide.kube.clock import ClusterClock
 from bide.runner import Runner
 from bide.telemetry.meter import MOST_CAUSES, Meter, Meters
 from bide.telemetry.metrics import registry_of
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Action
+from bide.verdicts.transitions import Kind, Transition
 from tests.conftest import api_of
 from tests.deploy.helpers import bide, promtool, total
 from tests.faults.proxy import Proxy
@@ -74,7 +76,7 @@ def test_the_watcher_counts_and_logs_by_cause_and_action(bare_sandbox, stage, tm
     assert ended.pop("time").endswith("Z") and "bide: image-missing: " in ended.pop("message")
     assert ended == {
         "level": "info",
-        "logger": "bide.watcher.watcher",
+        "logger": "bide.control.recorder",
         "part": "watcher",
         "namespace": stage.name,
         "pod": "typo",
@@ -97,7 +99,7 @@ def test_it_is_alive_before_it_is_ready_and_stays_ready_while_blind(bare_sandbox
             wait_for(lambda: total(get(port, "/metrics").text, "bide_watching") == 0)
             assert get(port, "/readyz").status_code == 200
 
-    assert (early.status_code, early.text) == (503, f"starting: watcher in {stage.name}\n")
+    assert (early.status_code, early.text) == (503, "starting: watcher\n")
 
 
 def test_the_gate_counts_its_answers(sandbox, tmp_path):
@@ -133,14 +135,15 @@ async def test_the_runner_counts_its_attempts(sandbox):
             assert value("bide_actions_total", "deleted", "replace") == 1
             assert value("bide_verdicts_total", "running", "none") == 2
             assert value("bide_tasks", "running", "none") == 1
+            saved = total(generate_latest(registry).decode(), "bide_retries_saved_total")
+            assert saved == 1
 
 
 def test_prometheus_finds_no_fault_with_any_metric():
-    meters = Meters()
+    meters = Meters(ClusterClock())
     meters.queues["a"], meter = [], meters.of("watcher", "a")
-    tally = meter.judged(verdict := Verdict(Action.FAIL, 'a "cause"\nof\\ a plugin', "", "", None))
-    meter.said("Ended", verdict.message)
-    meter.present = lambda: [tally]
+    meter.judged("p", verdict := Verdict(Action.WAIT, 'a "cause"\nof\\ a plugin', "", "", None))
+    meter.count(Transition.on(verdict, Kind.REPLACED))
     scraped = generate_latest(registry_of(meters, observe=False)).decode()
 
     assert total(scraped, "bide_tasks", cause=verdict.cause) == 1
@@ -148,14 +151,14 @@ def test_prometheus_finds_no_fault_with_any_metric():
 
 
 def test_a_plugin_that_makes_up_causes_cannot_make_series_without_end():
-    meter = Meter("watcher", "a")
+    meter = Meter("watcher", "a", ClusterClock())
     for number in range(1000):
         verdict = Verdict(Action.FAIL, f"cause-{number}", "", "", None)
-        meter.judged(verdict)
-        meter.said("Ended", verdict.message)
+        meter.judged("p", verdict)
+        meter.count(Transition.on(verdict, Kind.ENDED))
 
     assert len(meter.tallies) == len(meter.actions) == MOST_CAUSES + 1
-    assert meter.tallies["other", "fail"].count == 1000 - MOST_CAUSES
+    assert meter.tallies["other", "fail"].reached == 1000 - MOST_CAUSES
 
 
 @pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="this reads Linux's /proc")

@@ -11,6 +11,7 @@ from bide.kube.kinds import ConfigMap
 from bide.plugins import installed_plugins
 from bide.runner import Runner
 from bide.runner.record import read_record
+from bide.verdicts.clocks import Clocks
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Pod
 from bide.watcher.ledger import entry_in
@@ -94,10 +95,11 @@ def test_the_ledger_of_a_task_that_was_replaced_twice():
     entry = entry_in({sample["configmap"]["metadata"]["name"]: data}, latest, task)
 
     assert read_back(entry, stored) == stored
-    assert entry.spent_before(replaced) == {"resubmits": 1}
-    assert entry.spent_before(latest) == {"resubmits": 2}
-    assert entry.served_before(replaced) == {PULLING: stored["served_earlier"][PULLING]}
-    assert entry.served_before(latest) == {PULLING: stored["served"][PULLING]}
+    before, after = (entry.history_of(pod, Clocks()) for pod in (replaced, latest))
+    assert before.spent == {"resubmits": 1}
+    assert after.spent == {"resubmits": 2}
+    assert before.served == {PULLING: stored["served_earlier"][PULLING]}
+    assert after.served == {PULLING: stored["served"][PULLING]}
 
 
 @pytest.mark.parametrize(

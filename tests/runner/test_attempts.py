@@ -268,3 +268,21 @@ async def test_a_hook_that_raises_or_talks_nonsense_harms_no_attempt(space, sand
         await asyncio.wait([running])
         await server.reaper.close()
     assert [each.phase for each in ended] == ["succeeded"] * 3
+
+
+async def test_a_site_rule_that_would_wait_for_a_failed_pod_gives_no_endless_pods(sandbox, space):
+    class Site:
+        @hookimpl
+        def bide_diagnose(self, observation):
+            failed = observation.pod and observation.pod.status.phase == "Failed"
+            return Diagnosis(Cause("no-seat", "", wait="quota_wait"), "x") if failed else None
+
+    async with Client.connect(sandbox.kubeconfig) as client:
+        runner = Runner.of(Server(client, load_plugins(Site()), (space.name,)))
+        running = asyncio.create_task(runner.run())
+        attempt = await runner.submit("a", pod(exit_code="137"), namespace=space.name)
+        ended = await asyncio.wait_for(runner.wait(space.name, attempt.name), 60)
+        running.cancel()
+        await asyncio.wait([running])
+
+    assert (ended.phase, ended.resubmits) == ("failed", 2)

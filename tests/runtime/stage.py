@@ -22,9 +22,9 @@ OWNERS = {
 class Stage:
     """The owners' kinds are not installed, so the garbage collector leaves their pods alone."""
 
-    def __init__(self, api):
+    def __init__(self, api, name=None):
         self.api = api
-        self.name = f"s{secrets.token_hex(4)}"
+        self.name = name or f"s{secrets.token_hex(4)}"
         self.run = str(uuid.uuid4())
         api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name}})
         wait_for(lambda: api.get("serviceaccounts", "default", self.name), interval=0.05)

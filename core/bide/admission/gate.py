@@ -38,6 +38,8 @@ _FIRST_LAPSE, _SHORTEST_LAPSE, _LONGEST_LAPSE = 40.0, 25.0, 120.0
 _MEMORY = 900.0
 # An engine asks for the items of a fan-out in a row, less than this far apart.
 _GATHER = 3.0
+# A watch that has expired takes a moment to mend, and Flyte can fail a pod that is let through.
+_WHILE_BLIND = 10.0
 # The most pods that one namespace has in line, and the most characters that are kept of each.
 MOST_IN_LINE, _LONGEST_ENTRY = 20_000, 2048
 
@@ -85,8 +87,9 @@ class Gate(Controller):
 
     @property
     def knows_a_quota(self) -> bool:
-        """Whether there is a quota, and what is known of it is current."""
-        return self.sees and bool(self._queue.usage.quotas)
+        """Whether there is a quota, and what is known of it is current, or was a moment ago."""
+        is_known = self.sees or self.clock.monotonic() < self.last_saw + _WHILE_BLIND
+        return is_known and bool(self._queue.usage.quotas)
 
     def orderer(self) -> str:
         """The address of the replica that orders, which may be our own, or "" if none does."""

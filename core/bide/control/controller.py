@@ -5,6 +5,7 @@ looks at a key only while it leads and all of its watches are connected, and nev
 """
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -48,7 +49,8 @@ class Controller:
         self.namespace, self.client, self.clock = namespace, server.client, server.client.clock
         self.work = WorkQueue(self.clock)
         self.ready = asyncio.Event()
-        self.sees = False
+        # Whether all of its watches are connected, and when they last were, by `clock.monotonic`.
+        self.sees, self.last_saw = False, -math.inf
         self.leader: Leader | None = None
         if lease and not namespace.observe:
             self.leader = namespace.leader(lease)
@@ -229,6 +231,8 @@ class Controller:
         self._on_state()
 
     def _on_state(self) -> None:
+        if self.sees:
+            self.last_saw = self.clock.monotonic()
         self.sees = all(view.current.is_set() for view, _ in self._watches)
         if self.sees:
             self._seeing.set()
