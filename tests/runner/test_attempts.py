@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from bide import Policy, hookimpl
+from bide import Cause, Diagnosis, Policy, hookimpl
 from bide.control.server import Server
 from bide.kube import Client
 from bide.plugins import load_plugins

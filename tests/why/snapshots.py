@@ -4,12 +4,12 @@ import json
 
 import msgspec
 
-from bide.kube.kinds import ConfigMap
+from bide.kube.kinds import ConfigMap, Lease
 from bide.plugins import load_plugins
 from bide.runner.record import name_for
 from bide.verdicts.objects import Event
 from bide.why.report import Inquiry
-from bide.why.servers import Lease, Servers
+from bide.why.servers import Servers
 from bide.why.snapshot import Snapshot, Survey, TimedPod
 from bide.why.terms import Quota
 from tests import builders

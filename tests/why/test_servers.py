@@ -3,7 +3,8 @@
 import msgspec
 import pytest
 
-from bide.why.servers import Lease, Servers
+from bide.kube.kinds import Lease
+from bide.why.servers import Servers
 from tests.builders import T0
 from tests.why.snapshots import lease
 

@@ -6,7 +6,6 @@ import gc
 import ipaddress
 import logging
 import os
-import re
 import signal
 import time
 from contextlib import suppress
@@ -25,13 +24,11 @@ from bide.kube import Client
 from bide.plugins import installed_plugins, load_plugins
 from bide.telemetry import endpoint
 from bide.telemetry.logs import JsonLine
-from bide.verdicts.labels import MODE_LABEL
+from bide.verdicts.labels import DNS_LABEL, MODE_LABEL
 from bide.verdicts.policy import SitePolicy
 from bide.watcher import Watcher
 
 log = logging.getLogger("bide")
-
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -234,7 +231,7 @@ def _namespaces(text: str) -> list[str]:
 
 
 def _service(text: str) -> str:
-    if not all(_NAMESPACE.fullmatch(part) for part in text.split("/", 1)):
+    if not all(DNS_LABEL.fullmatch(part) for part in text.split("/", 1)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a Service's NAME or NAMESPACE/NAME")
     return text
 

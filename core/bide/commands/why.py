@@ -16,6 +16,7 @@ from bide.commands.options import add_cluster_options, add_policy_options, site_
 from bide.commands.text import plain
 from bide.errors import BideError
 from bide.plugins import installed_plugins
+from bide.verdicts.labels import DNS_LABEL
 
 if TYPE_CHECKING:
     from bide.why.report import WhyReport
@@ -65,9 +66,7 @@ def kubectl_main(argv: Sequence[str] | None = None) -> int:
 def run(args: argparse.Namespace) -> int:
     import asyncio
 
-    from bide.why.servers import NAMESPACE_NAME
-
-    if args.namespace and not NAMESPACE_NAME.fullmatch(args.namespace):
+    if args.namespace and not DNS_LABEL.fullmatch(args.namespace):
         raise BideError(f"{args.namespace!r} is not the name of a namespace")
     if args.html == "-" and (args.watch or args.output):
         raise BideError("--html - takes standard output, so name a file to use -o or --watch too")

@@ -1,17 +1,16 @@
 """The terms in which a part of `bide serve` says what it needs of the cluster."""
 
 import argparse
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from bide.verdicts.labels import DNS_LABEL
 
 # Where the pod finds `Settings.files`.
 FILES = "/etc/bide"
 # In place of a namespace: the whole cluster.
 CLUSTER = ""
-
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Settings:
 
 def namespace_name(text: str) -> str:
     """The argparse type of one namespace."""
-    if not _NAMESPACE.fullmatch(name := text.strip()):
+    if not DNS_LABEL.fullmatch(name := text.strip()):
         raise argparse.ArgumentTypeError(f"{name!r} is not a namespace's name")
     return name
 

@@ -1,5 +1,7 @@
 """The labels and annotations by which the parts of bide recognise pods and namespaces."""
 
+import re
+
 # The Runner gives its pods this label. Its value is the name of the attempt's record.
 ATTEMPT_LABEL = "bide/attempt"
 # A pod with this annotation names its own claimant.
@@ -9,3 +11,5 @@ MODE_LABEL = "bide/mode"
 OBSERVE, PROTECT = "observe", "protect"
 # The reason of every Event that bide writes begins with this.
 REASON_PREFIX = "Bide"
+# The name of a namespace, or of a Service.
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")

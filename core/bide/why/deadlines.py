@@ -10,6 +10,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
+from bide.control.leader import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE
 from bide.runner.record import Record
 from bide.verdicts.decision import History
 from bide.verdicts.diagnosis import Action, Diagnosis
@@ -19,7 +20,7 @@ from bide.verdicts.mark import VERDICT_ANNOTATION, is_ignored, read_mark
 from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.outlook import ENGINE_LAG
 from bide.why.evidence import Evidence
-from bide.why.servers import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE, Servers
+from bide.why.servers import Servers
 from bide.why.standing import TaskStanding, standing_for
 from bide.why.terms import EngineLimit, State, Try, is_from_gate
 

@@ -5,7 +5,6 @@ before it writes, so they prove nothing once they are stale. It goes by the name
 renews one Lease in its own namespace, which a tenant may not be allowed to read.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
@@ -18,10 +17,9 @@ from bide.control.leader import (
     WATCHER_LEASE,
 )
 from bide.kube.kinds import Lease
-from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
+from bide.verdicts.labels import DNS_LABEL, MODE_LABEL, OBSERVE, PROTECT
 from bide.verdicts.objects import Metadata, epoch
 
-NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _USUAL_HOME = "bide"
 # A leader renews its Lease every 2 s, and another takes over after 14 s.
 _LEASE_LIFE = 20.0
@@ -116,7 +114,7 @@ def _home_of(lease: Lease) -> str:
     """The namespace of the `bide serve -A` that took this Lease, or "" if none did."""
     _, found, leader = lease.spec.holder_identity.rpartition(" for ")
     home, _, name = leader.partition("/")
-    return home if found and name == CLUSTER_LEASE and NAMESPACE_NAME.fullmatch(home) else ""
+    return home if found and name == CLUSTER_LEASE and DNS_LABEL.fullmatch(home) else ""
 
 
 def _parts(leader: Lease) -> Iterable[str]:

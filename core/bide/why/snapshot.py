@@ -5,6 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from bide.control.leader import WATCHER_LEASE
 from bide.kube.kinds import ConfigMap
 from bide.verdicts.objects import (
     ContainerState,
@@ -15,7 +16,7 @@ from bide.verdicts.objects import (
     Terminated,
     epoch,
 )
-from bide.why.servers import WATCHER_LEASE, Servers
+from bide.why.servers import Servers
 from bide.why.servers import last_written as last_written
 from bide.why.terms import Quota, Stored
 
