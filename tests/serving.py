@@ -51,7 +51,11 @@ class Serve:
             assert self.process.poll() is None, self.log
             return any(" serving " in x or " observing " in x for x in self.lines[before:])
 
-        wait_for(ready, what=lambda: f"bide serve to start: {self.log}", interval=0.05)
+        try:
+            wait_for(ready, 60, what=lambda: f"bide serve to start: {self.log}", interval=0.05)
+        except BaseException:
+            self.kill()
+            raise
 
     def kill(self):
         self.process.kill()

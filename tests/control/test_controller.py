@@ -1,6 +1,7 @@
 """The controller loop and the Watcher on it, on a real API server and a clock that skips."""
 
 import asyncio
+import contextlib
 import json
 
 import msgspec
@@ -16,6 +17,7 @@ from bide.watcher import Watcher
 from bide.watcher.ledger import _key, entry_in
 from tests.builders import waiting
 from tests.control.helpers import INVALID, in_process, metric
+from tests.lab.api import ApiError
 from tests.runner.helpers import until
 from tests.runtime.stage import THROTTLED, Stage
 from tests.serving import mark
@@ -49,15 +51,18 @@ async def test_a_wait_ends_at_its_deadline_and_its_seconds_are_counted(bare_sand
 async def outlast_a_slow_node(server, stage):
     stage.pod("slow", SLOW_NODE)
     await marked(stage, "slow")
+    pod = stage.get("slow")
     server.client.clock.skip(3601)
     await until(lambda: stage.is_going("slow") or stage.is_ended("slow"), 30)
+    return pod
 
 
 async def test_a_replaced_pod_is_a_retry_saved(bare_sandbox, stage):
     async with in_process(bare_sandbox.kubeconfig, stage.name) as server:
         await outlast_a_slow_node(server, stage)
         assert stage.is_going("slow")
-        stage.api.delete("pods", "slow", stage.name, grace=0)
+        with contextlib.suppress(ApiError):  # the kubelet's part, unless the pod has gone already
+            stage.api.delete("pods", "slow", stage.name, grace=0)
         await until(lambda: metric(server, "bide_retries_saved_total", cause="node-slow") == 1, 30)
 
 
@@ -85,11 +90,10 @@ async def test_a_full_ledger_goes_on_in_another_configmap(bare_sandbox, stage):
     line = json.dumps({"version": 1, "pod": "u" * 180})
     ledger(stage, {f"{number:020}": line for number in range(4600)})
     async with in_process(bare_sandbox.kubeconfig, stage.name) as server:
-        await outlast_a_slow_node(server, stage)
+        pod = msgspec.convert(await outlast_a_slow_node(server, stage), Pod)
 
     stored = stage.api.list("configmaps", stage.name)
     ledgers = {each["metadata"]["name"]: each["data"] for each in stored}
-    pod = msgspec.convert(stage.get("slow"), Pod)
     assert len(ledgers[f"bide-{stage.run}"]) == 4600
     assert entry_in(ledgers, pod, Task("argo", "slow", ())).pod == pod.metadata.uid
 

@@ -40,11 +40,11 @@ class Quotas(Controller):
         self.watch(QUOTAS, self._on_quota)
         # By name: the UID and the charge of each pod that is counted. None until there is a quota.
         self._counted: dict[str, tuple[str, Charge]] | None = None
-        self._running = asyncio.Lock()
-        self._stirred = False
+        self._has_begun = self._stirred = False
 
     async def run(self) -> None:
-        async with self._running:
+        if not self._has_begun:  # its users are all stopped together, with their namespace
+            self._has_begun = True
             await super().run()
 
     def reconcile(self, key: str) -> None:

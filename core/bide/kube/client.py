@@ -160,7 +160,8 @@ class Client:
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
         async with self._open("GET", path, query, None, JSON, timeout, accept) as reply:
             wants_json = accept.startswith(JSON)
-            if wants_json and reply.content_type != JSON:
+            # Some proxies drop a stream's content type, so only a web page's counts against it.
+            if wants_json and (reply.status != 200 or reply.content_type == "text/html"):
                 raise _not_json(reply)
             yield b""
             partial, chunk = b"", await reply.content.readany()
