@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -16,10 +17,10 @@ BIDE = [sys.executable, "-m", "bide"]
 class Serve:
     """A server process, with `-A` if it is given no namespace. Entering waits until it serves."""
 
-    def __init__(self, kubeconfig, *namespaces, flags=(), env=None):
+    def __init__(self, kubeconfig, *namespaces, flags=(), env=None, patience=60):
         where = ["-n", ",".join(namespaces)] if namespaces else ["-A"]
         self._argv = [*BIDE, "serve", f"--kubeconfig={kubeconfig}", *where, *flags]
-        self._env = env
+        self._env, self._patience = env, patience
         self.lines = []
 
     def __enter__(self):
@@ -52,7 +53,12 @@ class Serve:
             return any(" serving " in x or " observing " in x for x in self.lines[before:])
 
         try:
-            wait_for(ready, 60, what=lambda: f"bide serve to start: {self.log}", interval=0.05)
+            wait_for(
+                ready,
+                self._patience,
+                what=lambda: f"bide serve to start: {self.log}",
+                interval=0.05,
+            )
         except BaseException:
             self.kill()
             raise
@@ -142,6 +148,11 @@ class PodLog:
                 own.add(pod["metadata"]["uid"])
             most = max(most, len(own))
         return most
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def mark(pod):

@@ -28,10 +28,14 @@ _THROTTLED = (
 _MARKS = {"uid": "@UID@", "name": "@NAME@", "resourceVersion": "@VERSION@"}
 
 
-def _states() -> list[str]:
-    recorded = Path(__file__).with_name("argo-pod.jsonl").read_text()
+def as_of_now(recorded: str) -> str:
+    """The recorded text, with each of its times set to the present."""
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    lines = re.sub(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", now, recorded).splitlines()
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", now, recorded)
+
+
+def _states() -> list[str]:
+    lines = as_of_now(Path(__file__).with_name("argo-pod.jsonl").read_text()).splitlines()
     pods = [json.loads(line)["object"] for line in lines]
     # The recorded pod had no trouble, so one of its waiting states is given a real kubelet's 429.
     main = next(each for each in pods[4]["status"]["containerStatuses"] if each["name"] == "main")

@@ -17,7 +17,6 @@ from bide.watcher import Watcher
 from bide.watcher.ledger import _key, entry_in
 from tests.builders import waiting
 from tests.control.helpers import INVALID, in_process, metric
-from tests.lab.api import ApiError
 from tests.runner.helpers import until
 from tests.runtime.stage import THROTTLED, Stage
 from tests.serving import mark
@@ -61,7 +60,7 @@ async def test_a_replaced_pod_is_a_retry_saved(bare_sandbox, stage):
     async with in_process(bare_sandbox.kubeconfig, stage.name) as server:
         await outlast_a_slow_node(server, stage)
         assert stage.is_going("slow")
-        with contextlib.suppress(ApiError):  # the kubelet's part, unless the pod has gone already
+        with contextlib.suppress(OSError):  # the kubelet's part, unless the pod has gone already
             stage.api.delete("pods", "slow", stage.name, grace=0)
         await until(lambda: metric(server, "bide_retries_saved_total", cause="node-slow") == 1, 30)
 

@@ -1,10 +1,10 @@
 """`bide serve -A` on the sandbox, with the flags and the account of `bide manifests -A`."""
 
 from tests.deploy.helpers import label, objects
-from tests.gate.test_gate import ask, by_gate, free_port
+from tests.gate.test_gate import ask, by_gate
 from tests.lab.waiting import wait_for
 from tests.runtime.stage import MISSING, Stage
-from tests.serving import BIDE, Serve, mark
+from tests.serving import BIDE, Serve, free_port, mark
 
 
 class ServeAsTold(Serve):

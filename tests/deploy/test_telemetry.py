@@ -19,12 +19,12 @@ from bide.verdicts.transitions import Kind, Transition
 from tests.conftest import api_of
 from tests.deploy.helpers import bide, promtool, total
 from tests.faults.proxy import Proxy
-from tests.gate.test_gate import ask, by_gate, free_port
+from tests.gate.test_gate import ask, by_gate
 from tests.lab.api import direct_session
 from tests.lab.waiting import wait_for
 from tests.runner.helpers import Space, in_phase, pod
 from tests.runtime.stage import MISSING, THROTTLED
-from tests.serving import BIDE, Serve
+from tests.serving import BIDE, Serve, free_port
 
 
 def get(port, path):

@@ -17,7 +17,7 @@ from bide.runner import Runner
 from tests.lab.api import ApiError, direct_session
 from tests.lab.waiting import wait_for
 from tests.runner.helpers import in_phase, pod, until
-from tests.serving import BIDE, Serve
+from tests.serving import BIDE, Serve, free_port
 
 WEBHOOKS = "validatingwebhookconfigurations"
 
@@ -208,11 +208,6 @@ def test_a_gate_that_hangs_or_is_killed_blocks_nothing_and_the_next_tidies_up(sa
 def test_two_gates_on_loopback_keep_one_order(sandbox, full):
     with gate(sandbox, full), gate(sandbox, full):
         assert_a_freed_slot_goes_to_the_first_in_line(full)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_two_replicas_behind_a_service_share_a_certificate_and_one_order(sandbox, full, tmp_path):

@@ -3,10 +3,10 @@
 import json
 
 from bide.runner import Runner
-from tests.gate.test_gate import WEBHOOKS, ask, by_gate, free_port
+from tests.gate.test_gate import WEBHOOKS, ask, by_gate
 from tests.lab.waiting import wait_for
 from tests.runner.helpers import pod
-from tests.serving import Serve
+from tests.serving import Serve, free_port
 
 RBAC = "rbac.authorization.k8s.io"
 GROUPS = {"leases": "coordination.k8s.io", WEBHOOKS: "admissionregistration.k8s.io"}

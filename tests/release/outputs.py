@@ -9,9 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.builders import IMAGE, not_found, waiting
 from tests.deploy.test_telemetry import get, serving
-from tests.gate.test_gate import free_port
 from tests.lab.waiting import wait_for
-from tests.serving import BIDE
+from tests.serving import BIDE, free_port
 
 FROZEN = Path(__file__).with_name("frozen")
 _MAP = """\

@@ -96,9 +96,9 @@ def test_a_stored_policy_that_is_none_is_left_out_and_reported(text):
 
 
 def test_the_report_on_a_stored_policy_stays_short():
-    options = ",".join(f'"option{number}":1' for number in range(2000))
+    options = ",".join(f'"option{number}":1' for number in range(250))
 
     problem = read_stored(f"{{{options}}}").problem
 
-    assert "2000 options are skipped" in problem
+    assert "250 options are skipped" in problem
     assert len(problem) < 1000

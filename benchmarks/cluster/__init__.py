@@ -1,0 +1,1 @@
+"""What one `bide serve -A` costs, with every part on."""
