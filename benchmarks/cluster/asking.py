@@ -21,7 +21,7 @@ class Asker:
         manifest = json.loads(STATES[0])
         manifest["metadata"]["namespace"] = namespace
         manifest["metadata"]["annotations"]["workflows.argoproj.io/node-name"] = "@NODE@"
-        for container in manifest["spec"]["containers"]:
+        for container in manifest["spec"]["initContainers"] + manifest["spec"]["containers"]:
             container["resources"] = {"requests": {"cpu": "1"}}
         request = {"uid": "@UID@", "namespace": namespace, "object": manifest}
         self._review, self._each = json.dumps({"request": request}, separators=(",", ":")), each

@@ -154,7 +154,7 @@ def test_a_plugin_that_makes_up_causes_cannot_make_series_without_end():
     meter = Meter("watcher", "a", ClusterClock())
     for number in range(1000):
         verdict = Verdict(Action.FAIL, f"cause-{number}", "", "", None)
-        meter.judged("p", verdict)
+        meter.judged(f"pod-{number}", verdict)
         meter.count(Transition.on(verdict, Kind.ENDED))
 
     assert len(meter.tallies) == len(meter.actions) == MOST_CAUSES + 1

@@ -159,6 +159,7 @@ def test_a_hook_that_raises_costs_its_pod_only_the_plugins_opinion(bare_sandbox,
         wait_for(lambda: all(map(stage.is_ended, names)), 30)
         stage.settle()
 
-    [event] = stage.events("BideHookFailed")
-    assert event["involvedObject"]["name"] == "raises"
-    assert "RuntimeError('a bug')" in event["message"]
+    said = {e["involvedObject"]["name"]: e["message"] for e in stage.events("BideHookFailed")}
+    assert said.keys() == {"raises", "babbles"}
+    assert "RuntimeError('a bug')" in said["raises"]
+    assert "is no Diagnosis" in said["babbles"]

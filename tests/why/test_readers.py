@@ -104,7 +104,7 @@ def test_an_argo_workflow_with_no_pod_still_has_an_answer(made, expected):
     [
         ({"offloadNodeStatusVersion": "fnv:1"}, "offloaded"),
         ({"compressedNodes": base64.b64encode(b"\x28\xb5\x2f\xfd").decode()}, "zstd"),
-        ({"compressedNodes": base64.b64encode(b"\x1f\x8bcut").decode()}, "cannot be read"),
+        ({"compressedNodes": base64.b64encode(b"\x1f\x8bcut").decode()}, "are damaged"),
         ({"nodes": 7}, "cannot be read"),
     ],
 )
