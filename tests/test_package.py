@@ -41,6 +41,7 @@ def test_the_lock_file_satisfies_the_project():
         assert locked[canonicalize_name(wanted.name)] in wanted.specifier
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_it_works_outside_the_checkout_with_no_extra(origin, tmp_path):

@@ -233,6 +233,7 @@ def test_yaml_is_checked_with_no_engines_library_and_no_client(tmp_path):
     assert not {name for name in loaded("--help") if name.startswith("bide") and "check" in name}
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(900)
 def test_the_hooks_under_the_real_pre_commit(tmp_path):
     pytest.importorskip("pre_commit")

@@ -3,6 +3,8 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from tests.lab.waiting import wait_for
 from tests.sandbox.helpers import processes_with
 from tests.serving import BIDE
@@ -52,6 +54,7 @@ def assert_as_told(done):
     }
 
 
+@pytest.mark.soak
 def test_no_failure_goes_worse_with_bide_and_an_engine_dies_only_where_the_real_one_does():
     env = os.environ | {"COLUMNS": "200"}
 

@@ -16,6 +16,7 @@ from tests.lab.waiting import wait_for
 from tests.runtime.stage import Stage
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(2400)
 def test_3000_tasks_run_once_though_the_api_server_dies_for_10_s_and_for_120_s(request):
     with Sandbox(nodes=4) as sandbox:
@@ -81,6 +82,7 @@ async def test_a_validation_error_fails_at_once(sandbox, simulated, tmp_path):
     assert [call.code for call in proxy.writes_to_pods()] == [422]
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(600)
 def test_tasks_and_their_deletes_carry_on_through_kills(sandbox, simulated, tmp_path, seed):
     dice, faults = random.Random(seed), {"POST": {"delay": 0.3}, "DELETE": {"500": 0.5}}

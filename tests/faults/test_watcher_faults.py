@@ -55,6 +55,7 @@ def test_nothing_stale_is_acted_on_and_the_watch_is_mended(bare_sandbox, stage, 
     assert bool(lists) == (fate == "expire")
 
 
+@pytest.mark.soak
 def test_deadlines_and_pending_deletes_carry_on_through_kills(bare_sandbox, stage, tmp_path, seed):
     dice, names = random.Random(seed), [f"p{number}" for number in range(12)]
     faults = {"PATCH": {"lose-reply": 0.2, "500": 0.2}, "DELETE": {"500": 0.3, "drop": 0.2}}
@@ -77,6 +78,7 @@ def test_deadlines_and_pending_deletes_carry_on_through_kills(bare_sandbox, stag
     assert all(each["ended_at"] >= each["deadline"] for each in marks.values())
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("fate", ["killed", "frozen", "cut off"])
 def test_one_replica_acts_at_a_time_and_the_other_takes_over(bare_sandbox, stage, tmp_path, fate):
     with (
@@ -112,6 +114,7 @@ def own_sandbox():
         yield sandbox
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(900)
 def test_the_cap_holds_when_1000_pods_look_hopeless_and_others_are_not_delayed(own_sandbox):
     api = api_of(own_sandbox)

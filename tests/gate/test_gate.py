@@ -271,9 +271,10 @@ def with_plugin(sandbox, space, *, runner):
 
 def test_a_hook_that_raises_lets_its_pod_through_and_harms_no_other(sandbox, full):
     with with_plugin(sandbox, full, runner=False) as server:
-        assert not by_gate(ask(full, "boom"))
+        assert not by_gate(ask(full, "boom", kind="Other"))
+        assert by_gate(ask(full, "boom"))  # Argo's adapter still claims its own
         assert by_gate(ask(full, "a"))
-        wait_for(lambda: "lets a pod through, as it met AssertionError" in server.log)
+        wait_for(lambda: "lets a pod through" in server.log and "AssertionError" in server.log)
 
 
 @pytest.mark.parametrize("together", [True, False], ids=["in one process", "in two"])

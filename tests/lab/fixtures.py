@@ -20,6 +20,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         for fixture in MARKERS.keys() & set(getattr(item, "fixturenames", ())):
             item.add_marker(MARKERS[fixture])
         needs = [need for marker, need in NEEDS.items() if item.get_closest_marker(marker)]
+        if item.get_closest_marker("argo") or item.get_closest_marker("flyte"):
+            item.add_marker("soak")
         if needs and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(900))  # The first test pays for downloads.
         for need in needs:

@@ -118,6 +118,7 @@ def kill(process):
     assert "Traceback" not in process.communicate()[0]
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(900)
 async def test_replicas_that_are_killed_at_any_moment_lose_and_double_nothing(
     start, space, sandbox

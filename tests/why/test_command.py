@@ -35,6 +35,7 @@ def stage(cluster):
     return Stage(api_of(cluster))
 
 
+@pytest.mark.soak
 def test_a_thousand_throttled_pods_are_one_line(cluster, stage):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: stage.pod(f"shard-{n}", THROTTLED), range(1000)))

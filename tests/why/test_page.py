@@ -50,6 +50,7 @@ def wide_report():
     return answer(750, pods=pods, events=events)
 
 
+@pytest.mark.soak
 def test_5000_tasks_have_totals_and_can_all_be_reached(browser, show, wide_report):
     show(wide_report)
 

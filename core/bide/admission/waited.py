@@ -5,7 +5,6 @@ just taken over cannot tell these apart by itself. So each run and size of pod t
 is noted, as a short digest, on a Lease that nobody holds.
 """
 
-import asyncio
 import hashlib
 
 import msgspec
@@ -13,6 +12,7 @@ import msgspec
 from bide.capacity.charge import Charge
 from bide.control.lease import read_lease
 from bide.kube import ApiError, Client, api_path
+from bide.kube.flag import Flag
 from bide.kube.kinds import LEASES, Lease
 
 _NAME, _ANNOTATION = "bide-gate-line", "bide/waited"
@@ -28,7 +28,7 @@ class Waited:
         # By digest: whether an earlier Gate noted it. Of the others we know each pod by name.
         self._inherited: dict[str, bool] = {}
         self._unwritten: set[str] = set()
-        self._stirred = asyncio.Event()
+        self._stirred = Flag()
 
     def note(self, run: str, charge: Charge) -> None:
         if (digest := _digest(run, charge)) not in self._inherited:

@@ -21,6 +21,7 @@ from bide.kube import ApiError
 from bide.kube.backoff import pause_after
 from bide.kube.decoding import HasMetadata
 from bide.kube.events import POD_EVENTS, EventView
+from bide.kube.flag import Flag
 from bide.kube.view import Listener, Source, View
 from bide.telemetry.meter import Meter
 from bide.verdicts.objects import Event, Pod
@@ -48,7 +49,7 @@ class Controller:
         server = namespace.server
         self.namespace, self.client, self.clock = namespace, server.client, server.client.clock
         self.work = WorkQueue(self.clock)
-        self.ready = asyncio.Event()
+        self.ready = Flag()
         # Whether all of its watches are connected, and when they last were, by `clock.monotonic`.
         self.sees, self.last_saw = False, -math.inf
         self.leader: Leader | None = None
@@ -61,7 +62,7 @@ class Controller:
         self._limit_notices = RateLimit(1)
         self._watches: list[tuple[View[Any], Listener[Any]]] = []
         self._tasks = asyncio.TaskGroup()
-        self._seeing = asyncio.Event()
+        self._seeing = Flag()
         # The keys that are in a step, and whether each has come up again since that began.
         self._busy: dict[str, bool] = {}
         # By key: the steps that have failed in a row, and when the next may be tried.

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from bide.control.lease import TRUSTED, LeaseLock, new_identity
 from bide.kube import ApiError, Client
 from bide.kube.backoff import pause_after
+from bide.kube.flag import Flag
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,7 @@ class Deputy(Leader):
         kin = f" for {cluster.lock.title}"  # only one of them leads at a time
         super().__init__(LeaseLock(client, namespace, name, new_identity() + kin, kin))
         self._cluster = cluster
-        self._standing_back = asyncio.Event()
+        self._standing_back = Flag()
         self._taking = asyncio.Lock()
 
     @property

@@ -14,6 +14,7 @@ from bide.control.namespace import Namespace
 from bide.errors import first_cause
 from bide.kube import ClusterError, Informer, core_path
 from bide.kube.backoff import pause_after
+from bide.kube.flag import Flag
 from bide.kube.kinds import PartialObject
 from bide.telemetry.meter import RESTARTED
 from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
@@ -30,7 +31,7 @@ _LONGEST_PAUSE = 60.0
 class NamespaceController(Protocol):
     """What `Namespaces.run_in_each` needs of a `Controller`."""
 
-    ready: asyncio.Event
+    ready: Flag
 
     @property
     def refusal(self) -> str: ...

@@ -1,15 +1,15 @@
 """A limit on how many things happen in any stretch of time."""
 
-from collections import deque
-
 
 class RateLimit:
     """A limit of `most` in any `period` seconds."""
 
+    __slots__ = ("_period", "_taken", "most")
+
     def __init__(self, most: int, period: float = 60.0) -> None:
         self.most = most
         self._period = period
-        self._taken: deque[float] = deque(maxlen=most)
+        self._taken: list[float] = []  # an empty deque is ten times the size
 
     def next_free(self, now: float) -> float:
         if len(self._taken) < self.most:
@@ -21,4 +21,5 @@ class RateLimit:
         if self.next_free(now) > now:
             return False
         self._taken.append(now)
+        del self._taken[: -self.most]
         return True

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections import deque
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -64,10 +65,17 @@ class Recorder:
     def __init__(self, client: Client, meter: Meter) -> None:
         self._client, self._clock, self._meter = client, client.clock, meter
         self._pace = RateLimit(_PER_SECOND, 1.0)
-        self._warnings: deque[_Unsent] = deque(maxlen=_BACKLOG)
-        self._notes: deque[_Unsent] = deque(maxlen=_BACKLOG)
         self._sending: asyncio.Task[None] | None = None
         self._has_complained = False
+
+    # The backlogs are made on first use, as most namespaces are idle.
+    @cached_property
+    def _warnings(self) -> deque[_Unsent]:
+        return deque(maxlen=_BACKLOG)
+
+    @cached_property
+    def _notes(self) -> deque[_Unsent]:
+        return deque(maxlen=_BACKLOG)
 
     def record(
         self, transition: Transition, name: str, on: Metadata | None = None, **fields: object

@@ -1,9 +1,9 @@
 """The work queue: which keys need another look, and when."""
 
-import asyncio
 from functools import partial
 
 from bide.kube.clock import ClusterClock, Timer
+from bide.kube.flag import Flag
 
 
 class WorkQueue:
@@ -13,7 +13,7 @@ class WorkQueue:
         self._clock = clock
         self._due: dict[str, None] = {}  # an ordered set
         self._timers: dict[str, tuple[float, Timer]] = {}
-        self._stirred = asyncio.Event()
+        self._stirred = Flag()
 
     def add(self, key: str) -> None:
         self._due[key] = None

@@ -4,7 +4,6 @@ A tenant writes these objects. So a view holds them packed, only up to a size an
 object that it cannot read or keep is passed over and reported, as if it were not there.
 """
 
-import asyncio
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import msgspec
 
 from bide.kube.client import ApiError
 from bide.kube.decoding import HasMetadata, Unreadable
+from bide.kube.flag import Flag
 
 T = TypeVar("T", bound=HasMetadata)
 
@@ -78,7 +78,7 @@ class View(Mapping[str, T]):
     def __init__(self, source: Source[T], report: Callable[[str, Exception | None], None]) -> None:
         self.source = source
         self._recent = _recent_of[source.kind]
-        self.current = asyncio.Event()
+        self.current = Flag()
         self.refusal: ApiError | None = None
         # Called with the number of listeners, when the first has come or the last has gone.
         self.on_demand: Callable[[int], None] = _nothing

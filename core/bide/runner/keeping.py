@@ -4,13 +4,13 @@ The record says when its attempt failed, so any later leader deletes the pod on 
 holds no CPU or memory, but it still counts as an object, and goes early if others wait for that.
 """
 
-import asyncio
 import logging
 from dataclasses import dataclass
 
 from bide.capacity.charge import ResourceQuota, amounts_of, charge_of
 from bide.control.controller import Controller
 from bide.control.quotas import Quotas
+from bide.kube.flag import Flag
 from bide.runner.attempt import Phase
 from bide.runner.record import Record
 from bide.verdicts.objects import Pod
@@ -43,7 +43,7 @@ class Keeper:
         self._controller, self._clock = controller, controller.clock
         self._site = controller.namespace.site
         self._queue = controller.namespace.shared(Quotas).queue
-        self._keeps_some = asyncio.Event()
+        self._keeps_some = Flag()
         self._kept: dict[str, _Kept] = {}
 
     def keeps(self, record: Record, pod: Pod) -> bool:

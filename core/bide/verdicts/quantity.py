@@ -4,6 +4,7 @@ import math
 import re
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from bide.errors import BideError
 
@@ -53,6 +54,7 @@ def _scaled(digits: str, power: int) -> Fraction:
     return int(digits) * Fraction(10) ** power if digits else Fraction(0)
 
 
+@lru_cache(1024)
 def format_quantity(amount: Fraction, *, binary: bool = False) -> str:
     """Spell an amount exactly, with the largest suffix that leaves a whole number."""
     if amount and amount % 10**21 == 0:

@@ -114,7 +114,7 @@ class YamlSource:
             node.style = event.style or ""
             node.value = _scalar(event)
         elif type(event) is yaml.AliasEvent:
-            node.target = self._anchors[event.anchor]
+            node.target = self._anchors[str(event.anchor)]
             node.value, node.linked = node.target.value, True
             return node
         else:
