@@ -1,17 +1,22 @@
-"""The one watch that feeds every namespace's view, and a watch that will not stay open."""
+"""The cache's one watch for every namespace, a list's pages, and a watch that closes at once."""
 
 import asyncio
 import itertools
 import json
+import tracemalloc
 from contextlib import ExitStack
 
+import msgspec
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from bide.kube import Client, Informer
 from bide.kube.cache import Cache
+from bide.kube.client import core_path
 from bide.kube.kinds import ConfigMap
+from bide.kube.reflector import Reflector
 from bide.kube.view import Listener, Source
+from bide.verdicts.objects import Metadata
 from tests.control.helpers import SkippingClock
 from tests.runner.helpers import until
 from tests.runtime.stage import Stage
@@ -43,6 +48,32 @@ async def test_a_view_that_comes_late_misses_nothing_and_never_goes_back(bare_sa
             assert second.current.is_set() and len(first) == 0
 
     assert seen[0] >= 19 and seen == list(range(seen[0], 60))
+
+
+async def test_large_objects_are_all_listed_but_never_held_at_once(bare_sandbox, api):
+    class Thing(msgspec.Struct):
+        metadata: Metadata
+
+    stage = Stage(api)
+    sizes = {f"a{n:02}": 10**6 for n in range(40)} | {f"b{n:02}": 1 for n in range(30)}
+    for name, size in sizes.items():
+        metadata = {"name": name, "labels": {"mine": "yes"}}
+        thing = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+        api.create(thing | {"data": {"text": "x" * size}}, stage.name)
+
+    async with Client.connect(bare_sandbox.kubeconfig) as client:
+        path = core_path("configmaps", stage.name)
+        reflector = Reflector(client, path, Thing, {"labelSelector": "mine"})
+        tracemalloc.start()
+        try:
+            pages = [items async for items, _ in reflector.pages()]
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+
+    assert [item.metadata.name for page in pages for item in page] == list(sizes)
+    assert peak < sum(sizes.values()) * 0.75
+    assert max(map(len, pages)) > 10, "small objects come in large pages again"
 
 
 async def test_a_watch_that_closes_at_once_is_reopened_after_a_pause(tmp_path):

@@ -5,6 +5,7 @@ only the caller knows whether that is safe.
 """
 
 import json
+import math
 import os
 import re
 import time
@@ -68,6 +69,10 @@ class ApiError(BideError):
         return self.code in (0, 401, 408, 429) or self.code >= 500
 
 
+class ReplyTooLargeError(BideError):
+    """A reply that was given up, as it is longer than the caller would hold."""
+
+
 def api_path(api_version: str, resource: str, namespace: str | None, name: str = "") -> str:
     """The path of a collection or an object. Without a namespace, it is that of all namespaces.
 
@@ -128,11 +133,18 @@ class Client:
             finally:
                 await client._credentials.close()
 
-    async def get(self, path: str, query: Query | None = None, *, accept: str = JSON) -> bytes:
+    async def get(
+        self,
+        path: str,
+        query: Query | None = None,
+        *,
+        accept: str = JSON,
+        most_bytes: float = math.inf,
+    ) -> bytes:
         """Read an object or a list. A pod's log is text, whatever `accept` says."""
         if _POD_LOG.fullmatch(path):
             accept = ANYTHING
-        return await self._call("GET", path, query, accept=accept)
+        return await self._call("GET", path, query, accept=accept, most_bytes=most_bytes)
 
     async def create(self, path: str, body: object, query: Query | None = None) -> bytes:
         return await self._call("POST", path, query, body)
@@ -164,15 +176,16 @@ class Client:
             if wants_json and (reply.status != 200 or reply.content_type == "text/html"):
                 raise _not_json(reply)
             yield b""
-            partial, chunk = b"", await reply.content.readany()
+            partial, chunk = bytearray(), await reply.content.readany()
             if wants_json and chunk.lstrip()[:1] not in (b"{", b""):
                 raise _not_json(reply)
             while chunk:
                 if end := chunk.rfind(b"\n") + 1:
                     first = chunk.find(b"\n") + 1
-                    yield partial + chunk[:first]
+                    partial += chunk[:first]
+                    yield memoryview(partial)
+                    partial = bytearray()
                     yield memoryview(chunk)[first:end]  # most of the bytes, and not copied
-                    partial = b""
                 partial += chunk[end:]
                 chunk = await reply.content.readany()
 
@@ -184,10 +197,11 @@ class Client:
         body: object = None,
         content_type: str = JSON,
         accept: str = JSON,
+        most_bytes: float = math.inf,
     ) -> bytes:
         opened = self._open(method, path, query, body, content_type, _CALL_TIMEOUT, accept)
         async with opened as reply:
-            content = await reply.read()
+            content = await _body_of(reply, most_bytes)
         # Only the ends are looked at, as parsing a list twice would double its cost.
         is_object = content[:64].lstrip()[:1] == b"{" and content[-64:].rstrip()[-1:] == b"}"
         if accept.startswith(JSON) and not is_object:
@@ -247,6 +261,15 @@ class Client:
             message = f"the API server is starting, so try again later: {status.message}"
             return Status(503, "ServiceUnavailable", message)
         return status
+
+
+async def _body_of(reply: aiohttp.ClientResponse, most_bytes: float) -> bytes:
+    chunks, size = [], 0
+    async for chunk in reply.content.iter_any():
+        if (size := size + len(chunk)) > most_bytes:
+            raise ReplyTooLargeError(f"the reply is above {most_bytes:,} bytes")
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 def _foreign(reply: aiohttp.ClientResponse, what: str) -> ApiError:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from bide.kube.backoff import pause_after
-from bide.kube.client import JSON, ApiError, Client, Query
+from bide.kube.client import JSON, ApiError, Client, Query, ReplyTooLargeError
 from bide.kube.decoding import Decoder, HasMetadata, Unreadable
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T", bound=HasMetadata)
 T_contra = TypeVar("T_contra", bound=HasMetadata, contravariant=True)
 
-_PAGE = 500
+# A tenant decides how large its objects are, and 500 of the largest would take 750 MiB. So a page
+# has as many objects as should fill half of this size, and one above it is asked for again.
+_PAGE_OBJECTS, _PAGE_BYTES = 500, 8 * 2**20
 # The server closes each watch after this long, so a longer silence proves a stalled stream.
 _WATCH_SECONDS = 25
 # A server that restarts takes connections long before it answers, so only one call may fail.
@@ -92,11 +94,21 @@ class Reflector(Generic[T]):
 
     async def pages(self) -> AsyncIterator[tuple[list[T | Unreadable], str]]:
         """The collection a page at a time, with the list's resource version."""
-        token = ""
+        token, limit = "", _PAGE_OBJECTS
         while True:
-            query: Query = {**self._query, "limit": _PAGE, "continue": token}
-            body = await self._client.get(self._path, query, accept=self._accept_list)
+            try:
+                body = await self._client.get(
+                    self._path,
+                    {**self._query, "limit": limit, "continue": token},
+                    accept=self._accept_list,
+                    most_bytes=_PAGE_BYTES if limit > 1 else math.inf,
+                )
+            except ReplyTooLargeError:
+                limit = max(1, limit // 4)
+                continue
             items, version, token = self._decoder.page(body)
+            fitting = len(items) * _PAGE_BYTES // 2 // len(body) if items else limit
+            limit = max(1, min(fitting, limit * 4, _PAGE_OBJECTS))
             del body  # it can be many megabytes
             yield items, version
             if not token:
