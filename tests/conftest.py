@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.lab.api import Api
+from tests.stage import Stage
 
 pytest_plugins = ["tests.lab.fixtures", "tests.sandbox.fixtures"]
 
@@ -17,3 +18,8 @@ def api_of(sandbox):
 def api(bare_sandbox):
     """The real API server of the sandbox whose pods' statuses the tests write."""
     return api_of(bare_sandbox)
+
+
+@pytest.fixture
+def stage(api):
+    return Stage(api)

@@ -7,8 +7,8 @@ import yaml
 from bide.commands.main import main
 from bide.commands.reader import SIZE_LIMIT
 from tests.builders import CASES, IMAGE, exited, pod, waiting
-from tests.runtime.stage import MISSING, THROTTLED, Stage
 from tests.serving import BIDE
+from tests.stage import MISSING, THROTTLED, Stage
 
 RECORDED = next(case["input"] for case in CASES if case["id"] == "volume-configmap-missing")
 POD, *EVENTS = RECORDED["items"]

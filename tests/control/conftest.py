@@ -1,11 +1,6 @@
 import pytest
 
-from tests.runtime.stage import Stage
-
-
-@pytest.fixture
-def stage(api):
-    return Stage(api)
+from tests.stage import Stage
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from tests.faults.proxy import Proxy
 from tests.gate.test_gate import ask, by_gate
 from tests.lab.waiting import wait_for
 from tests.runner.helpers import Space, in_phase, pod, until
-from tests.runtime.stage import THROTTLED, Stage
 from tests.serving import Serve, mark
+from tests.stage import THROTTLED, Stage
 
 FIRST_RELEASE = "aebfe31"
 

@@ -18,8 +18,8 @@ from bide.watcher.ledger import _key, entry_in
 from tests.builders import waiting
 from tests.control.helpers import INVALID, in_process, metric
 from tests.runner.helpers import until
-from tests.runtime.stage import THROTTLED, Stage
 from tests.serving import mark
+from tests.stage import THROTTLED, Stage
 
 SLOW_NODE = waiting("CreateContainerError", "context deadline exceeded")
 

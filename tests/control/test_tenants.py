@@ -17,8 +17,8 @@ from tests.faults.proxy import Proxy
 from tests.gate.test_gate import free_port
 from tests.lab.api import ApiError
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import MISSING, THROTTLED, Stage
 from tests.serving import Serve
+from tests.stage import MISSING, THROTTLED, Stage
 
 DEEP = "<deep>"
 TIMES = ["0000-01-01T00:00:00Z", "0001-01-01T00:00:01Z", "9999-12-31T23:59:59Z"]

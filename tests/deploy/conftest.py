@@ -6,12 +6,6 @@ import pytest
 from tests.deploy.helpers import as_account, kubectl, printed
 from tests.lab.argo import definition
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import Stage
-
-
-@pytest.fixture
-def stage(api):
-    return Stage(api)
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@
 from tests.deploy.helpers import label, objects
 from tests.gate.test_gate import ask, by_gate
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import MISSING, Stage
 from tests.serving import BIDE, Serve, free_port, mark
+from tests.stage import MISSING, Stage
 
 
 class ServeAsTold(Serve):

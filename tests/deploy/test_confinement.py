@@ -9,7 +9,7 @@ from bide.kube import api_path, core_path
 from tests.deploy.helpers import label, objects, printed
 from tests.lab.api import Api, ApiError
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import Stage
+from tests.stage import Stage
 
 RBAC = "rbac.authorization.k8s.io"
 WEBHOOKS = "validatingwebhookconfigurations"

@@ -15,8 +15,8 @@ from bide.kube import Client, ClusterError
 from bide.plugins import installed_plugins
 from tests.deploy.helpers import bide, kubectl, objects
 from tests.faults.proxy import Proxy
-from tests.runtime.stage import MISSING
 from tests.serving import Serve
+from tests.stage import MISSING
 
 
 def serve_flags(installed):

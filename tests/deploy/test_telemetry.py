@@ -23,8 +23,8 @@ from tests.gate.test_gate import ask, by_gate
 from tests.lab.api import direct_session
 from tests.lab.waiting import wait_for
 from tests.runner.helpers import Space, in_phase, pod
-from tests.runtime.stage import MISSING, THROTTLED
 from tests.serving import BIDE, Serve, free_port
+from tests.stage import MISSING, THROTTLED
 
 
 def get(port, path):

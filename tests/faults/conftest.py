@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.conftest import api_of
-from tests.runtime.stage import Stage
+from tests.stage import Stage
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tests.faults import driver
 from tests.faults.invariants import Witness, manifest
 from tests.faults.proxy import Proxy
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import Stage
+from tests.stage import Stage
 
 
 @pytest.mark.soak

@@ -13,8 +13,8 @@ from tests.builders import running, waiting
 from tests.conftest import api_of
 from tests.faults.proxy import Proxy
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import MISSING, THROTTLED, Stage
 from tests.serving import PodLog, Serve, mark
+from tests.stage import MISSING, THROTTLED, Stage
 
 INVALID = waiting("InvalidImageName", "invalid reference format")
 

@@ -19,7 +19,7 @@ from bide.kube.view import Listener, Source
 from bide.verdicts.objects import Metadata
 from tests.control.helpers import SkippingClock
 from tests.runner.helpers import until
-from tests.runtime.stage import Stage
+from tests.stage import Stage
 
 COUNTERS = Source("v1", "configmaps", ConfigMap, {"fieldSelector": "metadata.name=counter"})
 

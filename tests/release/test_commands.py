@@ -10,7 +10,7 @@ import pytest
 from tests.builders import refusal
 from tests.release import outputs
 from tests.release.outputs import FROZEN, bide, fields, frozen
-from tests.runtime.stage import Stage
+from tests.stage import Stage
 
 ORIGINAL = str(FROZEN / "argo/fan-out.yaml")
 NO_CLUSTER = f"--kubeconfig={FROZEN / 'absent'}"

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bide.sandbox.events import Recorder
+from bide.sandbox.events import ObjectEvents
 from bide.sandbox.images import Image
 from bide.sandbox.registry import read_rules
 from bide.verdicts.objects import Metadata
@@ -57,7 +57,9 @@ def test_a_bad_rule_costs_only_itself():
 
 def test_a_pod_gets_a_burst_of_25_events():
     sent = []
-    recorder = Recorder(SimpleNamespace(submit=sent.append), "Pod", Metadata("p"), "node1", speed=1)
+    recorder = ObjectEvents(
+        SimpleNamespace(submit=sent.append), "Pod", Metadata("p"), "node1", speed=1
+    )
     for _ in range(40):
         recorder.warning("Failed", "again")
     assert len(sent) == 25

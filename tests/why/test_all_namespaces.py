@@ -19,7 +19,7 @@ from bide.why.document import document
 from bide.why.report import Inquiry
 from tests.builders import stamp
 from tests.conftest import api_of
-from tests.runtime.stage import MISSING, THROTTLED, Stage
+from tests.stage import MISSING, THROTTLED, Stage
 from tests.why.asking import attempt, watching, why
 from tests.why.snapshots import mark
 

@@ -16,8 +16,8 @@ from bide.sandbox import Sandbox
 from tests.builders import IMAGE, running
 from tests.conftest import api_of
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import MISSING, THROTTLED, Stage
 from tests.serving import Serve
+from tests.stage import MISSING, THROTTLED, Stage
 from tests.why.asking import attempt, causes, environment, history, report, tasks, watching, why
 
 pytestmark = pytest.mark.timeout(900)

@@ -20,7 +20,7 @@ from bide.kube import ApiError, core_path
 from bide.kube.backoff import pause_after
 from bide.runner.record import Record, State
 from bide.runner.states import States
-from bide.runner.store import Store
+from bide.runner.store import RecordStore
 from bide.runner.work import Shape, Work
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, Observation
@@ -50,7 +50,7 @@ class Launcher:
     def __init__(
         self,
         controller: Controller,
-        store: Store,
+        store: RecordStore,
         states: States,
         save: Callable[[Record, State], Awaitable[bool]],
         may_write: Callable[[], Awaitable[bool]],

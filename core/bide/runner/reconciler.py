@@ -31,7 +31,7 @@ from bide.runner.logs import read_log_tail
 from bide.runner.pods import RunnerPods
 from bide.runner.record import Record, State, aborted
 from bide.runner.states import ROUTINE, States, timed_out, vanished
-from bide.runner.store import RECORDS, Store
+from bide.runner.store import RECORDS, RecordStore
 from bide.runner.work import Work
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Diagnosis
@@ -60,7 +60,9 @@ class Reconciler(Controller):
         super().__init__(namespace, "runner", RUNNER_LEASE)
         server, name = namespace.server, namespace.name
         self._reaper, self._checks, self._now = server.reaper, checks, self.clock.now
-        self.store = Store(self.client, name, self.work.add, partial(server.passed_over, name))
+        self.store = RecordStore(
+            self.client, name, self.work.add, partial(server.passed_over, name)
+        )
         # For the calls that users of the Runner make. A turn is held through a pause.
         self.user_calls = asyncio.Semaphore(_CALLS_AT_ONCE)
         self.watch(RECORDS, self.store.on_change)

@@ -19,7 +19,7 @@ RECORDS = Source("v1", "configmaps", ConfigMap, {"labelSelector": f"{RECORD_LABE
 _decode = msgspec.json.Decoder(ConfigMap).decode
 
 
-class Store:
+class RecordStore:
     """One namespace's records. Give `on_change` to a watch of `RECORDS`.
 
     `records` never goes back in time: it has the newer of the watch's copy and our own.

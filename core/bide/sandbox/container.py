@@ -5,7 +5,7 @@ import secrets
 import time
 from typing import Any, Literal
 
-from bide.sandbox.events import Recorder
+from bide.sandbox.events import ObjectEvents
 from bide.sandbox.images import Image
 from bide.sandbox.node import SimulatedNode
 from bide.sandbox.objects import BoundPod, ContainerSpec
@@ -37,7 +37,12 @@ class SimulatedContainer:
     """
 
     def __init__(
-        self, spec: ContainerSpec, role: Role, pod: BoundPod, node: SimulatedNode, events: Recorder
+        self,
+        spec: ContainerSpec,
+        role: Role,
+        pod: BoundPod,
+        node: SimulatedNode,
+        events: ObjectEvents,
     ) -> None:
         self.spec = spec
         self.role = role

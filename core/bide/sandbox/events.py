@@ -59,7 +59,7 @@ class EventWriter:
         series.stored = True
 
 
-class Recorder:
+class ObjectEvents:
     """The Events of one object."""
 
     def __init__(

@@ -12,7 +12,7 @@ import msgspec
 from bide.kube import Client
 from bide.sandbox import registry
 from bide.sandbox.calls import Calls
-from bide.sandbox.events import EventWriter, Recorder
+from bide.sandbox.events import EventWriter, ObjectEvents
 from bide.sandbox.objects import Data
 
 _LABEL = r"[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*"
@@ -113,6 +113,6 @@ class Faults:
         if faults.metadata.resource_version != self._version:
             self._version = faults.metadata.resource_version
             self._rules, problems = registry.read_rules(faults.data or {})
-            recorder = Recorder(self._events, "ConfigMap", faults.metadata, node="", speed=1)
+            recorder = ObjectEvents(self._events, "ConfigMap", faults.metadata, node="", speed=1)
             for problem in problems:
                 recorder.warning("RuleIgnored", problem)

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from bide.sandbox.container import SimulatedContainer
-from bide.sandbox.events import Recorder
+from bide.sandbox.events import ObjectEvents
 from bide.sandbox.node import SimulatedNode
 from bide.sandbox.objects import BoundPod
 from bide.verdicts.objects import timestamp
@@ -18,7 +18,7 @@ class SimulatedPod:
     """A pod as its kubelet runs it. `sync` acts on the pod as it is now, at any time."""
 
     def __init__(self, pod: BoundPod, node: SimulatedNode, address: str) -> None:
-        self.events = Recorder(node.events, "Pod", pod.metadata, node.name, node.speed)
+        self.events = ObjectEvents(node.events, "Pod", pod.metadata, node.name, node.speed)
         self.ending: str | None = None  # the final phase, once every container has stopped
         self._node = node
         self._address = address

@@ -1,12 +1,6 @@
 import pytest
 
-from tests.runtime.stage import Stage
 from tests.serving import Serve
-
-
-@pytest.fixture
-def stage(api):
-    return Stage(api)
 
 
 @pytest.fixture

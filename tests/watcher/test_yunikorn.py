@@ -7,8 +7,8 @@ import pytest
 
 from tests.builders import action_after, diagnosis_of, event, pod, running, stamp
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import Stage
 from tests.serving import Serve, mark
+from tests.stage import Stage
 
 QUICK = ["--set=fail_grace=1s", "--set=config_grace=2s"]
 UNBOUND = {"nodeName": "", "schedulerName": "yunikorn"}

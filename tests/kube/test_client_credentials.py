@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from bide.certificate import Certificate
 from bide.kube import ApiError, Client, ClusterError
 from bide.kube.clock import ClusterClock
-from tests.runtime.loopback import serving
+from tests.kube.loopback import serving
 
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 EXEC_API = "client.authentication.k8s.io/v1"

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from bide.kube import ApiError, Client, core_path
-from tests.runtime.loopback import serving
+from tests.kube.loopback import serving
 
 PAGE = "<html>Down for maintenance</html>\n"
 PODS = core_path("pods", "n")

@@ -14,8 +14,8 @@ from tests.faults.proxy import Proxy
 from tests.flyte.executions import DEFINITION, execution
 from tests.lab.argo import definition
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import OWNERS, THROTTLED, Stage
 from tests.serving import Serve, mark
+from tests.stage import OWNERS, THROTTLED, Stage
 
 ARGO = "workflows.argoproj.io"
 BACK_OFF = waiting("ImagePullBackOff", f'Back-off pulling image "{IMAGE}": pull QPS exceeded')

@@ -10,8 +10,8 @@ import pytest
 
 from tests.builders import IMAGE, exited, running, stamp, waiting
 from tests.lab.waiting import wait_for
-from tests.runtime.stage import MISSING, THROTTLED, Stage
 from tests.serving import BIDE, PodLog, Serve, mark
+from tests.stage import MISSING, THROTTLED, Stage
 
 INVALID = waiting("InvalidImageName", "invalid reference format")
 BACK_OFF = waiting("ImagePullBackOff", f'Back-off pulling image "{IMAGE}"')

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.runtime.stage import Stage
-
-
-@pytest.fixture
-def stage(api):
-    return Stage(api)
