@@ -10,6 +10,7 @@ class Claimant(str):
     `awaits_others`: its work is to wait for pods that it has had made, so it ends after them.
     """
 
+    __slots__ = ("awaits_others", "fans_out")
     fans_out: bool
     awaits_others: bool
 

@@ -9,7 +9,7 @@ import math
 import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from bide.control.leader import Leader
@@ -57,7 +57,7 @@ class Controller:
             self.leader = namespace.leader(lease)
         self.meter = server.meters.of(part, namespace.name) if part else Meter("", "", self.clock)
         self.meter.state = lambda: (self.leads, self.sees)
-        self.recorder = Recorder(self.client, self.meter)
+        self.recorder = Recorder(self.client, self.meter, server.background_turns)
         self.actions = RateLimit(server.actions_per_minute)
         self._limit_notices = RateLimit(1)
         self._watches: list[tuple[View[Any], Listener[Any]]] = []
@@ -93,7 +93,7 @@ class Controller:
     ) -> View[T]:
         """The namespace's view of a collection, which is followed once `run` runs."""
         view = self.namespace.view(source)
-        self._watches.append((view, Listener[T](on_change, on_recovery, self._on_state)))
+        self._watches.append((view, Listener(on_change, on_recovery, self._on_state)))
         return view
 
     def watch_events(self, on_event: Callable[[Event], None]) -> EventView:
@@ -165,21 +165,24 @@ class Controller:
 
     async def run(self) -> None:
         """Serve the namespace until cancelled."""
-        with ExitStack() as following:
-            following.callback(self.work.shut_down)
-            following.callback(self.meter.forget_all)
-            async with self._tasks:
-                for view, listener in self._watches:
-                    following.enter_context(view.followed_by(listener))
-                if self.leader:
-                    following.enter_context(self.leader.followed_by(self._on_leader))
-                    self.spawn(self.leader.run())
-                for loop in self.loops():
-                    self.spawn(loop)
-                following.callback(self.recorder.shut_down)
-                self._on_state()
-                while True:
-                    await self._work_off(await self.work.take())
+        try:  # an ExitStack would cost 4 KiB for each of thousands of controllers
+            with self.leader.followed_by(self._on_leader) if self.leader else nullcontext():
+                async with self._tasks:
+                    for view, listener in self._watches:
+                        view.add_listener(listener)
+                    if self.leader:
+                        self.spawn(self.leader.run())
+                    for loop in self.loops():
+                        self.spawn(loop)
+                    self._on_state()
+                    while True:
+                        await self._work_off(await self.work.take())
+        finally:
+            self.recorder.shut_down()
+            for view, listener in reversed(self._watches):
+                view.remove_listener(listener)
+            self.meter.forget_all()
+            self.work.shut_down()
 
     async def _work_off(self, keys: list[str]) -> None:
         turn_ends = time.perf_counter() + _SLICE

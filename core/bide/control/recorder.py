@@ -62,8 +62,8 @@ class Recorder:
     even by a server that has restarted. Warnings go first, and in a backlog the oldest are dropped.
     """
 
-    def __init__(self, client: Client, meter: Meter) -> None:
-        self._client, self._clock, self._meter = client, client.clock, meter
+    def __init__(self, client: Client, meter: Meter, turns: asyncio.Semaphore) -> None:
+        self._client, self._clock, self._meter, self._turns = client, client.clock, meter, turns
         self._pace = RateLimit(_PER_SECOND, 1.0)
         self._sending: asyncio.Task[None] | None = None
         self._has_complained = False
@@ -98,14 +98,15 @@ class Recorder:
             self._sending.cancel()
 
     async def _send(self) -> None:
-        failures = 0
+        path, failures = core_path("events", self._meter.namespace), 0
         while backlog := self._warnings or self._notes:
             if not self._pace.take(now := self._clock.monotonic()):
                 await self._clock.sleep(self._pace.next_free(now) - now)
                 continue
             event = backlog.popleft()
             try:
-                await self._client.create(core_path("events", self._meter.namespace), event.body())
+                async with self._turns:
+                    await self._client.create(path, event.body())
                 failures, self._has_complained = 0, False
             except ApiError as error:
                 if error.can_clear:

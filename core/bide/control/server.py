@@ -1,5 +1,6 @@
 """The server: what all the controllers of one `bide serve` share."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ T = TypeVar("T")
 ACTIONS_PER_MINUTE = 300
 # The most lines that the log gives in a minute to one namespace's objects that are passed over.
 _NOTICES_A_MINUTE = 6
+# Each call that is under way has a connection of its own, which takes about 400 KiB.
+_BACKGROUND_CALLS = 32
 
 
 @dataclass
@@ -56,6 +59,8 @@ class Server:
     meters: Meters = field(init=False)
     cache: Cache = field(init=False)
     served: Namespaces = field(init=False)
+    # For the writes that can wait, which are Events and clocks. A namespace asks for few at once.
+    background_turns: asyncio.Semaphore = field(init=False)
     # The parts whose permissions are missing, and have been reported as such.
     lacking: set[str] = field(init=False, default_factory=set)
     _shared: dict[object, Any] = field(init=False, default_factory=dict)
@@ -63,6 +68,7 @@ class Server:
 
     def __post_init__(self) -> None:
         self.reaper = Reaper(self.client)
+        self.background_turns = asyncio.Semaphore(_BACKGROUND_CALLS)
         self.meters = Meters(self.client.clock)
         self.cache = Cache(self.client, self.passed_over, whole_cluster=self.all_namespaces)
         self.served = Namespaces(self)

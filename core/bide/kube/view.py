@@ -102,23 +102,31 @@ class View(Mapping[str, T]):
     def __len__(self) -> int:
         return len(self._packed)
 
-    @contextmanager
-    def followed_by(self, listener: Listener[T]) -> Iterator[None]:
+    def add_listener(self, listener: Listener[T]) -> None:
         """Tell the listener of every object that there is, and then of each change."""
         self._listeners += (listener,)
+        if len(self._listeners) == 1:
+            self.on_demand(1)
+        for item in self.values():
+            self._tell((listener,), None, item)
+
+    def remove_listener(self, listener: Listener[T]) -> None:
+        """Tell the listener no more. After the last one, the view is emptied."""
+        before = self._listeners
+        self._listeners = tuple(each for each in before if each is not listener)
+        if before and not self._listeners:
+            self.on_demand(0)
+            self.disconnected(None)
+            self.begin_listing()
+            self.end_listing()
+
+    @contextmanager
+    def followed_by(self, listener: Listener[T]) -> Iterator[None]:
         try:
-            if len(self._listeners) == 1:
-                self.on_demand(1)
-            for item in self.values():
-                self._tell((listener,), None, item)
+            self.add_listener(listener)
             yield
         finally:
-            self._listeners = tuple(each for each in self._listeners if each is not listener)
-            if not self._listeners:
-                self.on_demand(0)
-                self.disconnected(None)
-                self.begin_listing()
-                self.end_listing()
+            self.remove_listener(listener)
 
     def begin_listing(self) -> None:
         self._unlisted = set(self._packed)

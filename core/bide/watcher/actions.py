@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from bide.control.backlog import Backlog
 from bide.control.controller import Controller
 from bide.control.ratelimit import RateLimit
 from bide.kube import ApiError, core_path
@@ -41,7 +42,7 @@ class Actions:
         self._leftovers = RateLimit(self._server.actions_per_minute)
         # Actions have turns of their own, so that a flood of clocks to store never delays one.
         self._action_turns = asyncio.Semaphore(16)
-        self._clock_turns = asyncio.Semaphore(4)
+        self._clock_writes = Backlog(watcher, at_once=4)
 
     def ask(self, hook: str, about: Pod, **arguments: object) -> Any:
         """Call a hook about this pod."""
@@ -54,9 +55,9 @@ class Actions:
         passing = pod.finished or pod.metadata.deletion_timestamp
         if self._observe or not found.task.owned or passing:
             return
-        if not self._watcher.is_resting(pod.metadata.uid):
-            mark = outlook.mark(pod, found.verdict, case.clocks)
-            self._start(pod, case, partial(self._write, pod, Patch({}), mark, self._clock_turns))
+        uid, mark = pod.metadata.uid, outlook.mark(pod, found.verdict, case.clocks)
+        if not self._watcher.is_resting(uid) and self._clock_writes.take_turn(uid):
+            self._start(pod, case, partial(self._write_clocks, pod, mark))
 
     def end(self, found: Judgement, case: Case, now: float) -> bool:
         """End the pod, now or in its turn. Returns False if no adapter knows how."""
@@ -187,6 +188,12 @@ class Actions:
             on_refusal=partial(self._watcher.refused, pod.metadata.uid),
             on_accepted=on_accepted,
         )
+
+    async def _write_clocks(self, pod: Pod, mark: Mark) -> bool:
+        try:
+            return await self._write(pod, Patch({}), mark, self._server.background_turns)
+        finally:
+            self._clock_writes.end_turn()
 
     async def _write(
         self, pod: Pod, patch: Patch, mark: Mark | None, turns: asyncio.Semaphore
