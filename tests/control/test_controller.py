@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from bide import hookimpl
+from bide.control.backlog import Backlog
 from bide.control.controller import Controller
 from bide.kube import ApiError
 from bide.kube.cache import PODS
@@ -179,3 +180,39 @@ async def test_a_key_is_never_in_two_steps_and_a_failure_is_tried_again(bare_san
     assert steps == ["busy", "refused", "busy", "refused"]
     for problem in ("refused", "passed-over"):
         assert metric(server, "bide_problems_total", problem=problem) == 1
+
+
+async def test_a_backlog_gives_every_key_a_turn_and_only_so_many_at_once(bare_sandbox, stage):
+    under_way, crowds, done = set(), [], []
+
+    class Writer(Controller):
+        def __init__(self, namespace):
+            super().__init__(namespace, "writer")
+            self.watch(PODS)
+            self.backlog = Backlog(self, at_once=3)
+
+        def reconcile(self, key):
+            async def step():
+                under_way.add(key)
+                crowds.append(len(under_way))
+                await asyncio.sleep(0.01)
+                under_way.remove(key)
+                done.append(key)
+                self.backlog.end_turn()
+
+            return step if key not in needless and self.backlog.take_turn(key) else None
+
+    def part(namespace):
+        return namespace.shared(Writer)
+
+    keys, needless = [f"key-{number:02}" for number in range(30)], set()
+    async with in_process(bare_sandbox.kubeconfig, stage.name, part=part) as server:
+        for key in keys:
+            part(server.served[stage.name]).work.add(key)
+        while not under_way:
+            await asyncio.sleep(0)
+        needless.update(keys[3:12])  # as when a pod starts while it waits for its turn
+        await until(lambda: len(done) == len(keys) - len(needless), 30)
+
+    assert sorted(done) == sorted(set(keys) - needless)
+    assert max(crowds) == 3
