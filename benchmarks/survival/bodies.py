@@ -21,6 +21,8 @@ class Fate(StrEnum):
     SUCCEEDED = "succeeded"
     BUG = "bug"
     EVICTED = "evicted"
+    # It ran well, but an outage kept Argo's executor from saying so.
+    UNREPORTED = "unreported"
 
 
 @dataclass

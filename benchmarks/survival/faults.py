@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING
 from benchmarks.survival.bodies import Body, Fate
 from benchmarks.survival.engines import Phase
 from benchmarks.survival.shapes import SLOT, WORK, Shape, Step
+from tests.lab.api import Json
 
 if TYPE_CHECKING:
     from benchmarks.survival.side import Side
 
 # Runs from the launch on, in a thread of its own, and returns whether the fault struck.
 Play = Callable[[], bool]
+
+# What Argo's executor cannot write while the API server is down.
+_UNREPORTED = "/workflowtaskresults"
 
 
 class Fault(ABC):
@@ -41,8 +45,11 @@ def _when_over(side: "Side", struck: Callable[[], object]) -> Play:
     return lambda: side.over.wait() and bool(struck())
 
 
-def _a_pod_said(side: "Side", words: str) -> bool:
-    return bool(side.space.log.first(lambda pod: words in str(pod["status"])))
+def _a_pod_said(side: "Side", words: str, name: str = "") -> bool:
+    def said(pod: Json) -> bool:
+        return name in ("", pod["metadata"]["name"]) and words in str(pod["status"])
+
+    return bool(side.space.log.first(said))
 
 
 def _under_way(side: "Side") -> bool:
@@ -124,10 +131,14 @@ class QuotaFull(Fault):
     name, delay = "quota-full", 120
 
     def arm(self, side: "Side") -> Play:
-        _set_quota(side, self.slots)
         # It is bound to no node, so that it holds quota and costs nothing else.
         holder = {"cpu": f"{self.slots * SLOT}m", "spec": {"nodeSelector": {"pool": "none"}}}
         side.space.foreign("holder", image=side.lab.busybox, **holder)
+        _set_quota(side, self.slots)
+        # A busy quota controller may not know the holder yet. It counts again if the limit changes.
+        while side.space.used()["requests.cpu"] == "0":
+            _set_quota(side, self.slots + 1)
+            _set_quota(side, self.slots)
 
         def play() -> bool:
             side.wait(lambda: False, self.seconds)
@@ -294,20 +305,33 @@ class Bug(Fault):
 # The control plane, and bide itself.
 
 
+@dataclass(frozen=True)
 class ApiDown(Fault):
-    """The API server is killed for 45 s. Bodies go on until it is back."""
+    """The API server is killed for 45 s. Bodies go on until it is back, or end as it goes."""
 
-    name, delay = "api-outage", 120
+    as_bodies_end: bool = False
+
+    delay = 120
+
+    @property
+    def name(self) -> str:
+        return "api-outage-at-end" if self.as_bodies_end else "api-outage"
 
     def arm(self, side: "Side") -> Play:
         outage = side.outage
         assert outage
-        side.bodies.hooks.append(lambda body: side.wait(lambda: outage.ended))
+        side.bodies.hooks.append(
+            lambda body: side.wait(lambda: outage.began if self.as_bodies_end else outage.ended)
+        )
 
         def play() -> bool:
-            _under_way(side)
+            side.wait(side.bodies.all) if self.as_bodies_end else _under_way(side)
             outage.go_through()
             side.down.append((outage.began, outage.ended))
+            side.over.wait()
+            for body in side.bodies.all():
+                if body.fate is Fate.SUCCEEDED and _a_pod_said(side, _UNREPORTED, body.pod):
+                    body.fate = Fate.UNREPORTED
             return all(end > outage.began for end in side.launches[0].ended.values())
 
         return play

@@ -81,7 +81,7 @@ def wrong_outcome(row: Row, record: Record) -> Iterator[str]:
 
 
 def too_many_runs(row: Row, record: Record) -> Iterator[str]:
-    """A body may run once, and again for each eviction and for each retry that a bug earned."""
+    """A body may run once, and again for each run that a fault undid and each retry of a bug."""
     done: set[tuple[str, str]] = set()
     for index, launch in enumerate(record.launches):
         if launch.from_scratch:
@@ -90,10 +90,13 @@ def too_many_runs(row: Row, record: Record) -> Iterator[str]:
         fates = Counter((body.run, body.key, body.fate) for body in bodies)
         for (run, key), runs in Counter((body.run, body.key) for body in bodies).items():
             retried = min(fates[run, key, Fate.BUG], row.retries)
-            allowed = 0 if (run, key) in done else 1 + fates[run, key, Fate.EVICTED] + retried
+            undone = fates[run, key, Fate.EVICTED] + fates[run, key, Fate.UNREPORTED]
+            allowed = 0 if (run, key) in done else 1 + undone + retried
             if runs > allowed:
                 yield f"{key} ran {runs} times, where {allowed} are allowed"
-        done |= {(body.run, body.key) for body in bodies if body.fate is Fate.SUCCEEDED}
+        # Flyte recovers whole nodes, so a map that failed runs all of its items again.
+        again = {body.step for body in bodies if body.fate is Fate.BUG and row.then == "recover"}
+        done |= {(x.run, x.key) for x in bodies if x.fate is Fate.SUCCEEDED and x.step not in again}
 
 
 def too_late(record: Record) -> Iterator[str]:

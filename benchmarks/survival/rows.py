@@ -68,6 +68,7 @@ def _on_both_engines(engine: str) -> Iterator[Row]:
     yield _row(engine, CHAIN, Evicted())
     yield _row(engine, EXIT, Bug(), retries=2)
     yield _row(engine, MAP, ApiDown())
+    yield _row(engine, CHAIN, ApiDown(as_bodies_end=True))
     yield _row(engine, SINGLE, ApiDown(), MissingImage())
     yield _row(engine, MAP, QuotaFull(), _KILLED)
     yield _row(engine, SINGLE, MissingImage(), _FROZEN)

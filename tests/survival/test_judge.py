@@ -64,6 +64,7 @@ def test_an_open_row_is_excused_its_outcome_and_nothing_else():
     [
         (HEALTHY, record(OK, OK), "ran 2 times, where 1"),
         (EVICTION, record(EVICTED, OK, OK), "ran 3 times, where 2"),
+        (HEALTHY, record(Fate.UNREPORTED, OK, OK), "ran 3 times, where 2"),
         (Row(ARGO, SINGLE, (Bug(),), retries=1), failed(BUG, BUG, BUG), "ran 3 times, where 2"),
         (Row(ARGO, SINGLE, (Bug(),), retries=1), failed(BUG), "tried 1 times"),
         (HEALTHY, record(OK, ends=2), "started 8 s after its run had ended"),
@@ -87,6 +88,19 @@ def test_only_a_relaunch_may_repeat_what_succeeded(from_scratch, allowed):
     launches = [Launch(T0, True, {"a": T0 + 12}), Launch(T0 + 15, from_scratch, {"a": T0 + 30})]
 
     assert (breaches(HEALTHY, replace(record(OK, OK), launches=launches)) == "") is allowed
+
+
+@pytest.mark.parametrize(
+    ("command", "repeated", "allowed"),
+    [("recover", "work-1", True), ("recover", "other-0", False), ("retry", "work-1", False)],
+)
+def test_flytes_recover_may_repeat_the_items_of_a_failed_map(command, repeated, allowed):
+    fates = [("work-0", BUG), (repeated, OK), ("work-0", OK), (repeated, OK)]
+    bodies = [Body("a", key, "pod", T0 + n, fate) for n, (key, fate) in enumerate(fates)]
+    launches = [Launch(T0, True, {"a": T0 + 1}), Launch(T0 + 2, False, {"a": T0 + 9})]
+    seen = Record(Ending(Phase.SUCCEEDED, ""), launches, bodies)
+
+    assert (breaches(replace(HEALTHY, then=command), seen) == "") is allowed
 
 
 def reports(*sights):

@@ -4,13 +4,29 @@ import argparse
 from collections.abc import Coroutine
 from typing import Any
 
-from bide.adapter import Mark, Pod, Replacement, RunKind, Step, Task, Verdict, hookimpl
-from bide_argo import claimant, pods, runs
+from bide.adapter import (
+    Diagnosis,
+    Mark,
+    Observation,
+    Pod,
+    Replacement,
+    RunKind,
+    Step,
+    Task,
+    Verdict,
+    hookimpl,
+)
+from bide_argo import claimant, executor, pods, runs
 
 
 @hookimpl
 def bide_recognise(pod: Pod) -> Task | None:
     return pods.recognise(pod)
+
+
+@hookimpl
+def bide_diagnose(observation: Observation) -> Diagnosis | None:
+    return executor.diagnose(observation)
 
 
 @hookimpl

@@ -11,6 +11,7 @@ from functools import cache
 from itertools import groupby
 
 from bide.adapter import KUBELET_ENDINGS, Action, Cause, Policy, causes
+from bide_argo.executor import RESULT_LOST, RESULT_LOST_MESSAGE
 
 _CONTAINER = r"^[a-z0-9-]+: "
 _ARGO_ENDINGS = (
@@ -19,6 +20,7 @@ _ARGO_ENDINGS = (
     (causes.NODE_LOST, _CONTAINER + r"(ContainerStatus)?Unknown \(exit code "),
     # The same faults if Argo looks while the pod is on its way out. Or the application's doing.
     (causes.KILLED, _CONTAINER + r"Error \(exit code (137|143)\)$"),
+    (RESULT_LOST, RESULT_LOST_MESSAGE),
 )
 # The main container of a resource template is Argo's own executor, which quotes kubectl, which
 # quotes the API server. An object's name holds no space, so it cannot supply these words.

@@ -20,6 +20,7 @@ from bide.adapter import (
     excerpt,
 )
 from bide.adapter.why import Account, RunReader, State, Step, Surroundings, Try, read_verdict, terms
+from bide_argo import executor
 from bide_argo.hardening.strategy import has_users_clause, is_hardened, original
 from bide_argo.pods import ENGINE
 from bide_argo.why.limits import Limits
@@ -216,7 +217,8 @@ class _Reading:
             if said.startswith(_KUBECTL):  # a resource template, whose executor quotes kubectl
                 return diagnose_refusal(Status(message=said)), True
             ended = Terminated(int(code), reason, said)
-            found = diagnose_exit(Pod(Metadata(pod)), container or "main", ended)
+            lost = executor.diagnose_ending(container, ended)
+            found = lost or diagnose_exit(Pod(Metadata(pod)), container or "main", ended)
             if found.cause is causes.EXITED and pod not in self._present:
                 hint = "The pod is gone. See the step's archived logs, if they are kept."
                 found = Diagnosis(found.cause, found.evidence, hint)

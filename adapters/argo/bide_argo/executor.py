@@ -1,0 +1,61 @@
+"""Argo's executor, which fails a step whose result it cannot report to the API server.
+
+It tries for about 30 s as the pod starts, and as long again as the pod ends. So a longer outage at
+either moment fails a step whose own code did nothing wrong.
+"""
+
+import re
+
+from bide.adapter import (
+    Action,
+    Cause,
+    Diagnosis,
+    Observation,
+    Terminated,
+    causes,
+    diagnose_builtin,
+    excerpt,
+)
+from bide_argo import pods
+
+# A NetworkPolicy can cause this for good, and each try runs the whole step, so the budget is small.
+RESULT_LOST = Cause(
+    "result-lost",
+    "Argo's executor could not report the step's result.",
+    Action.RESUBMIT,
+    budget="unknown_resubmits",
+)
+_CONTAINERS, _EXIT_CODE = ("wait", "supervisor"), 64
+# A call that got no reply, or the reply of an API server that cannot serve for now.
+_UNREPORTED = (
+    r'((Post|Patch) "\S*/workflowtaskresults\S*": |etcdserver: |Timeout: '
+    r"|the server (is currently unable|has received too many|was unable to return))"
+)
+# The same ending as Argo's message gives it. Argo names the executor only if no main one failed.
+RESULT_LOST_MESSAGE = (
+    rf"^({'|'.join(_CONTAINERS)}): Error \(exit code {_EXIT_CODE}\): {_UNREPORTED}"
+)
+
+_HINT = "Run it again. If this repeats, check that pods can reach the API server."
+
+
+def diagnose_ending(container: str, ended: Terminated) -> Diagnosis | None:
+    """The diagnosis, if this is the executor's container and it lost the step's result."""
+    is_executors = container in _CONTAINERS and ended.exit_code == _EXIT_CODE
+    if not (is_executors and re.match(_UNREPORTED, ended.message)):
+        return None
+    evidence = f"Argo's executor could not report the result: {excerpt(ended.message, 300)}"
+    return Diagnosis(RESULT_LOST, evidence, _HINT)
+
+
+def diagnose(observation: Observation) -> Diagnosis | None:
+    """A lost result, unless the user's code failed too or the platform ended the pod."""
+    if not (pod := observation.pod):
+        return None
+    for status in pod.status.container_statuses:
+        if (ended := status.state.terminated) and (found := diagnose_ending(status.name, ended)):
+            task = pods.recognise(pod)
+            failed = (s.name for s in pod.statuses if (t := s.state.terminated) and t.exit_code)
+            if task and set(failed).isdisjoint(task.main):
+                return found if diagnose_builtin(observation).cause is causes.EXITED else None
+    return None
