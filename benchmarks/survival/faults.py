@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from benchmarks.survival.bodies import Body, Fate
 from benchmarks.survival.engines import Phase
 from benchmarks.survival.shapes import SLOT, WORK, Shape, Step
+from bide_argo.pods import BLIND_AFTER_OUTAGE, ENGINE
 from tests.lab.api import Json
 
 if TYPE_CHECKING:
@@ -225,6 +226,8 @@ def _is_first_item(body: Body, step: str) -> bool:
 
 
 def _evict(side: "Side", body: Body) -> None:
+    if side.row.engine == ENGINE and (outage := side.outage):
+        side.wait(lambda: outage.ended and time.time() > outage.ended + BLIND_AFTER_OUTAGE)
     # Argo looks every 10 s. A pod that it still takes for Pending, it would create again by itself.
     if not side.over.wait(13):
         body.fate = Fate.EVICTED

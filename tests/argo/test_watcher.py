@@ -202,3 +202,19 @@ def test_a_long_throttled_pod_is_replaced_at_no_cost_and_keeps_its_clock(lab, ar
     assert len(pod_nodes(workflow)) == 1
     assert mark(second)["deadline"] - mark(first)["deadline"] < 60
     assert len(bide_events(lab.api, namespace, "BideReplaced")) == 1
+
+
+def test_a_pod_that_is_to_be_replaced_in_an_outage_stays_until_argo_would_notice(lab, argo):
+    namespace = argo.namespace()
+    never_bound = single(step(lab.busybox), schedulerName="yunikorn")
+    with Serve(lab.kubeconfig, namespace, flags=["--set=config_grace=30s"]):
+        name = argo.submit(namespace, never_bound)
+        [first] = wait_for(lambda: [pod for pod in argo.pods(namespace, name) if mark(pod)])
+        lab.stop_api_server()
+        time.sleep(45)
+        lab.start_api_server()
+
+        uid = first["metadata"]["uid"]
+        wait_for(lambda: any(p["metadata"]["uid"] != uid for p in argo.pods(namespace, name)), 240)
+
+    assert len(pod_nodes(argo.get(namespace, name))) == 1

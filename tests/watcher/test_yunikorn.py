@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from bide_argo.pods import BLIND_AFTER_OUTAGE
 from tests.builders import action_after, diagnosis_of, event, pod, running, stamp
 from tests.lab.waiting import wait_for
 from tests.serving import Serve, mark
@@ -107,6 +108,7 @@ def test_a_suspicion_costs_two_new_pods_and_then_only_waits(stage, serve):
     assert verdict["deadline"] > time.time() + 23 * 3600
 
 
+@pytest.mark.soak
 def test_a_queued_pod_that_says_nothing_after_an_outage_is_resubmitted(bare_sandbox, stage, serve):
     yunikorn = StandIn(stage)
     with serve(*QUICK):
@@ -115,7 +117,7 @@ def test_a_queued_pod_that_says_nothing_after_an_outage_is_resubmitted(bare_sand
         wait_for(lambda: mark(stage.get("silent")).get("cause") == "cluster-busy", 30)
         bare_sandbox.stop_api_server()
         bare_sandbox.start_api_server()
-        wait_for(lambda: stage.is_going("silent"), 60)
+        wait_for(lambda: stage.is_going("silent"), BLIND_AFTER_OUTAGE + 60)
         stage.settle()
 
     assert not stage.is_going("queue-full")

@@ -14,6 +14,9 @@ from bide.adapter import (
 )
 
 ENGINE = "argo"
+# Argo never learns of a pod that is deleted while its watch is down, and its step then hangs.
+# After an outage, client-go can back off twice, for up to a minute each, before the watch is back.
+BLIND_AFTER_OUTAGE = 150.0
 
 _GROUP = "workflows.argoproj.io"
 _HELPERS = ("init", "wait", "supervisor")
@@ -60,5 +63,5 @@ def replace(pod: Pod, verdict: Verdict, since: float, now: float) -> Replacement
     way out, and if Argo saw that, the step would fail.
     """
     if verdict.action is Action.RESUBMIT or new_pod_pulls_sooner(pod, verdict.cause, since, now):
-        return Replacement(now, grace_seconds=0)
+        return Replacement(now, grace_seconds=0, after_outage=BLIND_AFTER_OUTAGE)
     return None

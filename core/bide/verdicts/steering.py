@@ -64,6 +64,8 @@ class Replacement(Struct, frozen=True):
     limit: int | None = None
     # The delete's grace period.
     grace_seconds: int = 1
+    # Not within this many seconds after an outage of the API server, if the engine would miss it.
+    after_outage: float = 0.0
 
 
 class Attempt(Struct, frozen=True, gc=False):

@@ -9,6 +9,8 @@ from collections.abc import Callable, Coroutine
 from functools import lru_cache, partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from bide.control.controller import Controller
 from bide.control.leader import WATCHER_LEASE
 from bide.control.namespace import Namespace
@@ -21,7 +23,7 @@ from bide.verdicts.mark import is_ignored, read_mark
 from bide.verdicts.objects import Event, Metadata, Pod, epoch
 from bide.verdicts.outlook import ENGINE_LAG, Outlook
 from bide.verdicts.rules.yunikorn import SCHEDULER
-from bide.verdicts.steering import Standing, Task
+from bide.verdicts.steering import Replacement, Standing, Task
 from bide.verdicts.transitions import Kind, Transition
 from bide.watcher.actions import Actions
 from bide.watcher.cases import Case, recognise
@@ -185,7 +187,7 @@ class Watcher(Controller):
         if standing is None or (routine and not standing.attempt):
             return
         why = self._hands_off(found, case, standing)
-        offer = None if why else self._actions.offer(found, case, standing, now)
+        offer = None if why else self._offer(found, case, standing, now)
         if offer:
             self._actions.replace(found, case, offer, now)
         if routine:
@@ -223,13 +225,21 @@ class Watcher(Controller):
             self._leave_alone(found, case, why)
         elif not resubmit:
             self._end(found, case, now)
-        elif offer := self._actions.offer(found, case, standing, now):
+        elif offer := self._offer(found, case, standing, now):
             self._actions.replace(found, case, offer, now)
         elif now < (due := found.last_wait_ends):
             self._wait(found.amended(action=Action.WAIT, deadline=due), case, standing, now)
         else:
             hint = f"{found.verdict.hint} The pod cannot be replaced without spending a retry."
             self._end(found.amended(action=Action.FAIL, hint=hint), case, now)
+
+    def _offer(
+        self, found: Judgement, case: Case, standing: Standing, now: float
+    ) -> Replacement | None:
+        offer = self._actions.offer(found, case, standing, now)
+        if offer and self._outage_ended:
+            return replace(offer, at=max(offer.at, self._outage_ended + offer.after_outage))
+        return offer
 
     def _hands_off(self, found: Judgement, case: Case, standing: Standing) -> str:
         resubmits = found.diagnosis.cause.outcome is Action.RESUBMIT
