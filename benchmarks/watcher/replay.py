@@ -11,6 +11,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -102,7 +103,8 @@ class Replay:
         if resource == "pods" and namespace not in self._sent:
             self._sent.add(namespace)
             await asyncio.sleep(1)
-            await (_send(stream, lives(size)) if script == "stream" else _burst(stream, size))
+            with suppress(ConnectionResetError):  # the client leaves a burst after one second
+                await (_send(stream, lives(size)) if script == "stream" else _burst(stream, size))
         await asyncio.sleep(20)
         return stream
 
