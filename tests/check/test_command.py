@@ -241,6 +241,7 @@ def test_the_hooks_under_the_real_pre_commit(tmp_path):
         pytest.skip("this is not a git checkout")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = {**os.environ, "PATH": path, "PRE_COMMIT_HOME": str(tmp_path / "home")}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     (project := tmp_path / "project").mkdir()
 
     def sh(*argv):

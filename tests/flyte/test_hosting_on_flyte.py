@@ -70,7 +70,10 @@ def test_flytekits_own_server_can_host_the_connector(lab, flyte):
         assert bad.wait() == "FAILED"
         assert "ValueError: the sums do not add up" in bad.error()
         assert len(records(lab.api, namespace)) == 2
-        wait_for(lambda: not lab.api.list("pods", namespace))
+        # The failed task's pod is kept for its logs.
+        wait_for(
+            lambda: [p["status"]["phase"] for p in lab.api.list("pods", namespace)] == ["Failed"]
+        )
 
 
 def test_a_backend_with_no_route_fails_the_task_before_its_body_and_says_why(flyte):

@@ -21,10 +21,12 @@ pytestmark = pytest.mark.timeout(1800)
 def runs(lab, flyte, tmp_path_factory):
     """Another pod holds 400m of the quota's one CPU. Nothing ends the pods that cannot pull."""
     namespace, missing = flyte.namespace(), lab.missing_image()
-    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"requests.cpu": "1"}}}
-    lab.api.create({"apiVersion": "v1", "kind": "ResourceQuota"} | quota, namespace)
     holder = {"name": "main", "image": missing, "resources": {"requests": {"cpu": "400m"}}}
     lab.pod(namespace, "true", containers=[holder])
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"requests.cpu": "1"}}}
+    lab.api.create({"apiVersion": "v1", "kind": "ResourceQuota"} | quota, namespace)
+    used = {"requests.cpu": "400m"}
+    wait_for(lambda: lab.api.get("resourcequotas", "team", namespace)["status"].get("used") == used)
     config = tmp_path_factory.mktemp("backend") / "flyte.yaml"
     config.write_text(json.dumps(documented_backend()))
     with (

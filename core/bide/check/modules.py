@@ -23,12 +23,15 @@ class Importer:
         self._root: Path | None = None
         self._path = list(sys.path)
         self._before = set(sys.modules)
+        self._spared_bytecode = sys.dont_write_bytecode
 
     def __enter__(self) -> Self:
+        sys.dont_write_bytecode = True  # pre-commit fails a hook that changes the project's files
         return self
 
     def __exit__(self, *_: object) -> None:
         self._leave()
+        sys.dont_write_bytecode = self._spared_bytecode
 
     def load(self, file: Path) -> ModuleType:
         path = file.resolve()
