@@ -31,6 +31,7 @@ class Call:
     # What the API server answered, if it was asked.
     code: int | None = None
     ended: float | None = None
+    dry_run: bool = False
 
     @property
     def pod(self):
@@ -121,6 +122,7 @@ class Proxy:
         call = Call(
             request.method, request.path, watch, body if isinstance(body, dict) else {}, time.time()
         )
+        call.dry_run = "dryRun" in request.query
         call.fault = self._draw(call)
         self.calls.append(call)
         try:

@@ -56,7 +56,8 @@ def test_lost_replies_and_refusals_make_no_duplicate_and_leak_no_quota(
         process = driver.start(proxy.kubeconfig, namespace, 60)
         witness.check(driver.tasks(60), driver.result(process, 250))
 
-    creates = sorted((c for c in proxy.calls if c.pod and c.method == "POST"), key=lambda c: c.pod)
+    posts = (c for c in proxy.calls if c.pod and c.method == "POST" and not c.dry_run)
+    creates = sorted(posts, key=lambda c: c.pod)
     assert {call.fault for call in creates} == {*faults["POST"], ""}
     # A create that meets its own pod is charged to the quota though it fails.
     assert [call.pod for call in creates if call.code == 201] == sorted({c.pod for c in creates})
