@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import pluggy
+from msgspec.structs import replace
 
 from bide.errors import BideError
 from bide.verdicts.decision import Verdict
@@ -140,7 +141,12 @@ def installed_plugins() -> pluggy.PluginManager:
 
 def judge_of(plugins: pluggy.PluginManager, site: SitePolicy) -> Judge:
     """A judge that goes by these plugins' rules, and this policy."""
-    return Judge(site, rules_of(plugins))
+
+    def recognise(pod: Pod) -> Task | None:
+        task = first_answer(plugins.hook.bide_recognise, lambda failure: None, pod=pod)
+        return task if isinstance(task, Task) else None
+
+    return Judge(site, rules_of(plugins), recognise)
 
 
 def rules_of(plugins: pluggy.PluginManager) -> list[Rule]:
@@ -171,5 +177,9 @@ def first_answer(
 
 def diagnose(observation: Observation, plugins: pluggy.PluginManager | None = None) -> Diagnosis:
     """Name the cause, by the installed plugins' rules and then bide's own."""
-    found: Diagnosis = (plugins or installed_plugins()).hook.bide_diagnose(observation=observation)
+    plugins = plugins or installed_plugins()
+    if observation.pod and observation.roles is None:
+        roles = judge_of(plugins, SitePolicy()).roles(observation.pod)
+        observation = replace(observation, roles=roles)
+    found: Diagnosis = plugins.hook.bide_diagnose(observation=observation)
     return found

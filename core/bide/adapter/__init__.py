@@ -40,6 +40,7 @@ from bide.verdicts.policy import (
     read_stored,
 )
 from bide.verdicts.quantity import QuantityError, parse_quantity
+from bide.verdicts.roles import INJECTED, Roles
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import KUBELET_ENDINGS
 from bide.verdicts.rules.exits import diagnose_exit
@@ -66,6 +67,7 @@ __all__ = [
     "EXITED",
     "FORMAT_VERSION",
     "IGNORE_ANNOTATION",
+    "INJECTED",
     "KUBELET_ENDINGS",
     "MESSAGE_PREFIX",
     "POLICY_ANNOTATION",
@@ -96,6 +98,7 @@ __all__ = [
     "QuantityError",
     "Remove",
     "Replacement",
+    "Roles",
     "RunKind",
     "SitePolicy",
     "Standing",

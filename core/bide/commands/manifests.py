@@ -135,7 +135,9 @@ def _toml(site: SitePolicy) -> str:
         options = json.loads(policy.to_json())
         return "".join(f"{name} = {json.dumps(value)}\n" for name, value in options.items())
 
-    return table(site.defaults) + (f"[caps]\n{table(site.caps)}" if site.caps.given else "")
+    caps = f"[caps]\n{table(site.caps)}" if site.caps.given else ""
+    injected = f"[containers]\ninjected = {json.dumps(site.injected)}\n" if site.injected else ""
+    return table(site.defaults) + caps + injected
 
 
 def _local_image() -> str:

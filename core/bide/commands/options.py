@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from bide.limits import read_input
@@ -53,7 +54,7 @@ def site_policy_from(args: argparse.Namespace) -> SitePolicy:
         if not equals:
             raise PolicyError(f"--set {setting}: write NAME=VALUE, such as pull_grace=1h")
         options[name] = int(value) if value.isdecimal() else value
-    return SitePolicy(Policy.from_mapping(options).over(site.defaults), site.caps)
+    return replace(site, defaults=Policy.from_mapping(options).over(site.defaults))
 
 
 def policy_from(args: argparse.Namespace) -> Policy:

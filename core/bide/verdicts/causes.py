@@ -69,6 +69,14 @@ NODE_SLOW = _doubtful(
 )
 NODE_DISK_FULL = _doubtful("node-disk-full", "The node has no room to pull.", wait="unknown_wait")
 
+# The engine's containers, and injected ones.
+HELPER_DISRUPTED = _platform(
+    "helper-disrupted", "A helper met a passing fault before the task's work began."
+)
+HELPER_FAILED = _doubtful(
+    "helper-failed", "A helper failed for a reason that may pass, or after the work was done."
+)
+
 # Scheduling.
 CLUSTER_BUSY = _wait("cluster-busy", "Nodes that could hold the pod are full.", "capacity_wait")
 SCALING_UP = _wait("scaling-up", "An autoscaler reports progress.", "capacity_wait")

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from bide.verdicts.objects import Event, Pod, Status
 from bide.verdicts.policy import OPTIONS, PolicyError
+from bide.verdicts.roles import Roles
 
 
 class Action(StrEnum):
@@ -44,6 +45,17 @@ class Cause(Struct, frozen=True, gc=False):
                 raise PolicyError(f"cause {self.name}: {option!r} is not a {kind} of the policy")
 
 
+class NodeFacts(Struct, frozen=True, gc=False):
+    """What the cluster's Nodes say of one pod. The defaults say nothing."""
+
+    # For a pod with no node: whether a present node could hold it, once other pods had ended.
+    could_fit: bool | None = None
+    # If none could, why not, as a clause with the numbers.
+    misfit: str = ""
+    # For a pod with a node: since when that node has not reported, or has been gone.
+    dead_since: float | None = None
+
+
 class Observation(Struct, frozen=True, gc=False):
     """A pod with its Events, oldest first, or the Status of a refused call."""
 
@@ -54,6 +66,9 @@ class Observation(Struct, frozen=True, gc=False):
     # server last came back from an outage.
     overtaken: bool = False
     outage_ended: float | None = None
+    # Whose the containers are. The judge fills this in for the rules, if it is not given.
+    roles: Roles | None = None
+    nodes: NodeFacts = NodeFacts()
 
     @classmethod
     def of(cls, pod: Pod, events: "list[Event] | tuple[Event, ...]" = ()) -> "Observation":

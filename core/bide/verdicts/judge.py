@@ -14,11 +14,13 @@ from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.policy import POLICY_ANNOTATION, POLICY_PROBLEM_ANNOTATION, Policy, SitePolicy
+from bide.verdicts.roles import Roles, roles_of
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.steering import Task
 from bide.verdicts.transitions import Kind, Transition
 
 Rule = Callable[[Observation], object]
+Recogniser = Callable[[Pod], Task | None]
 
 NO_POD = Pod()
 NO_TASK = Task(engine="", key="", main=(), owned=False)
@@ -68,10 +70,20 @@ class Judge:
     All that it remembers is `shared`: when each run first found an image missing.
     """
 
-    def __init__(self, site: SitePolicy, rules: Sequence[Rule] = ()) -> None:
+    def __init__(
+        self, site: SitePolicy, rules: Sequence[Rule] = (), recognise: Recogniser = lambda pod: None
+    ) -> None:
         self.shared = SharedClocks()
-        self._site, self._rules = site, rules
+        self._site, self._rules, self._recognise = site, rules, recognise
         self._default = site.resolve_stored(None)
+
+    def roles(self, pod: Pod, task: Task | None = None) -> Roles:
+        """Whose the pod's containers are. `task` spares the adapters being asked."""
+        task = task or self._recognise(pod) or NO_TASK
+        injected = self._site.injected
+        return roles_of(
+            pod, engine=task.engine, main=task.main, engines=task.helpers, injected=injected
+        )
 
     def judge(
         self,
@@ -88,6 +100,8 @@ class Judge:
     def diagnose(self, seen: Observation) -> tuple[Diagnosis, tuple[Transition, ...]]:
         """Name the cause. A rule that raises, or gives something else, is left out."""
         problems: tuple[Transition, ...] = ()
+        if seen.pod and seen.roles is None:
+            seen = replace(seen, roles=self.roles(seen.pod))
         for rule in self._rules:
             try:
                 if (found := rule(seen)) is None:

@@ -1,9 +1,10 @@
 """How long to wait for each kind of trouble, and how often to start again."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 from types import MappingProxyType
@@ -20,6 +21,7 @@ _LONGEST_FILE = 16_000  # tomllib takes quadratic time over a long dotted key
 # A policy that gives every option is under 400 characters.
 _LONGEST_STORED = 4096
 _FAULTS_NAMED = 3
+_CONTAINER_PATTERN = re.compile(r"\*?[a-z0-9-]{1,63}\*?")
 
 
 class PolicyError(BideError, ValueError):
@@ -246,10 +248,12 @@ class SitePolicy:
 
     defaults: Policy = Policy()  # noqa: RUF009 (frozen)
     caps: Policy = Policy()  # noqa: RUF009
+    # The names of the containers that this site injects, with `*` for any characters.
+    injected: tuple[str, ...] = ()
 
     @classmethod
     def from_toml(cls, text: str) -> Self:
-        """Read a policy file: options at the top, and optionally more under `[caps]`."""
+        """Read a policy file: options at the top, and optionally `[caps]` and `[containers]`."""
         if len(text) > _LONGEST_FILE:
             raise PolicyError(f"a policy file may hold {_LONGEST_FILE} characters at most")
         try:
@@ -257,7 +261,8 @@ class SitePolicy:
         except (ValueError, RecursionError) as error:
             raise PolicyError(f"the policy is not TOML: {error}") from None
         caps = Policy.from_mapping(stored.pop("caps", {}))
-        return cls(Policy.from_mapping(stored), caps)
+        injected = _injected(stored.pop("containers", {}))
+        return cls(Policy.from_mapping(stored), caps, injected)
 
     def resolve(self, wanted: Policy) -> Policy:
         """The policy in force for a pod or task that asks for `wanted`."""
@@ -272,7 +277,20 @@ class SitePolicy:
 
         The caps stay the server's. `read_stored(text).problem` says what had to be skipped.
         """
-        return SitePolicy(read_stored(text).policy.over(self.defaults), self.caps)
+        return replace(self, defaults=read_stored(text).policy.over(self.defaults))
+
+
+def _injected(table: object) -> tuple[str, ...]:
+    if not isinstance(table, Mapping) or table.keys() - {"injected"}:
+        raise PolicyError('[containers] has one option, as in injected = ["mesh-*"]')
+    names = table.get("injected", [])
+    for name in names if isinstance(names, list) else [None]:
+        if not (isinstance(name, str) and _CONTAINER_PATTERN.fullmatch(name)):
+            raise PolicyError(
+                f"[containers] injected: {names if name is None else name!r} will not do; give a "
+                "list of containers' names, which may start or end with *"
+            )
+    return tuple(names)
 
 
 @lru_cache(1024)

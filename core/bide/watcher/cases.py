@@ -11,11 +11,12 @@ from bide.verdicts.clocks import Clocks, SharedClocks
 from bide.verdicts.labels import ATTEMPT_LABEL
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Pod
+from bide.verdicts.roles import Roles
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.steering import Task
 from bide.verdicts.transitions import Kind, Transition
 
-_NO_CLOCKS = Clocks()
+_NO_CLOCKS, _NO_ROLES = Clocks(), Roles()
 _BUILT_IN_GROUPS = ("v1", "apps", "batch")
 
 
@@ -26,6 +27,7 @@ class Case:
     clocks: Clocks = _NO_CLOCKS
     # What the adapters made of the pod, until its labels, annotations or owners change.
     task: Task | None = None
+    roles: Roles = _NO_ROLES
     # Containers that have been reported as started. A later report cannot take that back.
     started: frozenset[str] = frozenset()
     # The kind and topic of each transition that has been recorded.

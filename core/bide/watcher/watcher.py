@@ -75,6 +75,8 @@ class Watcher(Controller):
             return
         if not case.task:
             case.task = recognise(self.namespace.server.plugins, pod, partial(self.tell, key))
+            if case.task:
+                case.roles = self._judge.roles(pod, case.task)
         task, now = case.task, self._now()
         if task:
             self._handle(pod, task, case, now)
@@ -140,7 +142,8 @@ class Watcher(Controller):
         if events := self._events.about(uid):
             started = [event.container for event in events if event.reason == "Started"]
             case.note_starts(pod, started, self._judge.shared)
-        seen = Observation(pod, events, None, self._yunikorn.is_overtaken(pod), self._outage_ended)
+        overtaken = self._yunikorn.is_overtaken(pod)
+        seen = Observation(pod, events, None, overtaken, self._outage_ended, case.roles)
         found = self._judge.judge(seen, entry.history_of(pod, case.clocks), now, task)
         case.clocks = found.history.clocks
         for problem in found.problems:
