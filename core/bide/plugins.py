@@ -4,7 +4,7 @@ A hook may leave out arguments that it does not need. Hooks grow only by gaining
 """
 
 import argparse
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from functools import cache
 from typing import Any
 
@@ -63,6 +63,15 @@ class Hooks:
     @_hookspec(firstresult=True)
     def bide_earlier_pods(self, task: Task, manifest: Mapping[str, Any]) -> int | None:
         """Count the task's earlier pods that your engine may hold against `Replacement.limit`."""
+
+    @_hookspec(firstresult=True)
+    def bide_idle_containers(
+        self, pod: Pod, task: Task, manifest: Mapping[str, Any]
+    ) -> Collection[str] | None:
+        """Name the user's containers that only serve or wait for others, though they run.
+
+        This is asked when some of a pod's containers have started, and another cannot.
+        """
 
     @_hookspec(firstresult=True)
     def bide_claimant(self, pod: Pod) -> str | None:

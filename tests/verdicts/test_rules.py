@@ -65,7 +65,7 @@ STARTS = {
     "a restart after the node's": ("container-stuck", pod(crashing("main", 255, "Unknown"), spec={"restartPolicy": "Always"})),
     "a mount that waits for a Secret": ("config-missing", CREATING, NO_SECRET),
     "a new namespace's certificate": ("volume-pending", CREATING, event("FailedMount", 'MountVolume.SetUp failed for volume "v" : configmap "kube-root-ca.crt" not found')),
-    "a node's damaged image store": ("pull-failing", pod(waiting("ImageInspectError", 'Failed to inspect image "a": image not found'))),
+    "a node's damaged image store": ("node-faulty", pod(waiting("ImageInspectError", 'Failed to inspect image "a": image not found'))),
     "a mount that has since worked": ("starting", CREATING, NO_SECRET, event("Pulling", 'Pulling image "x"', 9)),
     "a long init container": ("running", pod(waiting("PodInitializing"), init=[running("fetch")])),
     "a helper beside a main container that is not there yet": ("starting", pod(running("wait"), waiting("PodInitializing"))),

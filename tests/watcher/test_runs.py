@@ -121,7 +121,7 @@ def test_flytes_pod_is_not_replaced_where_that_buys_nothing(stage, serve, tmp_pa
 
 def test_a_pod_on_a_stuck_node_costs_a_users_retry_and_then_a_system_retry(stage, serve):
     run = Run(stage, "flyte", **execution({"first": (2, 0, 0), "last": (2, 1, 0)}))
-    with serve("--set=unknown_wait=0s"):
+    with serve("--set=config_grace=0s"):
         for name in ("run-first-0", "run-last-1", "run-unknown-0"):
             run.pod(name, STUCK)
         until(lambda: "ImagePullBackOff" in str(stage.get("run-first-0")["status"]))

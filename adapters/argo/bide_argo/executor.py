@@ -36,6 +36,7 @@ RESULT_LOST_MESSAGE = (
     rf"^({'|'.join(_CONTAINERS)}): Error \(exit code {_EXIT_CODE}\): {_UNREPORTED}"
 )
 
+_OWN_EXITS = (causes.EXITED, causes.HELPER_DISRUPTED, causes.HELPER_FAILED)
 _HINT = "Run it again. If this repeats, check that pods can reach the API server."
 
 
@@ -57,5 +58,5 @@ def diagnose(observation: Observation) -> Diagnosis | None:
             task = pods.recognise(pod)
             failed = (s.name for s in pod.statuses if (t := s.state.terminated) and t.exit_code)
             if task and set(failed).isdisjoint(task.main):
-                return found if diagnose_builtin(observation).cause is causes.EXITED else None
+                return found if diagnose_builtin(observation).cause in _OWN_EXITS else None
     return None

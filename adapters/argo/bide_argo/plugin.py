@@ -1,7 +1,7 @@
 """Argo's answers to bide's hooks. Every `bide` command loads this, so it imports little."""
 
 import argparse
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from bide.adapter import (
@@ -56,6 +56,13 @@ def bide_replace(
     pod: Pod, task: Task, verdict: Verdict, since: float, now: float
 ) -> Replacement | None:
     return pods.replace(pod, verdict, since, now) if task.engine == pods.ENGINE else None
+
+
+@hookimpl
+def bide_idle_containers(pod: Pod, task: Task, manifest: Mapping[str, Any]) -> list[str] | None:
+    from bide_argo.idle import idle_containers
+
+    return idle_containers(pod, manifest) if task.engine == pods.ENGINE else None
 
 
 @hookimpl

@@ -19,8 +19,9 @@ ENGINE = "argo"
 BLIND_AFTER_OUTAGE = 150.0
 
 _GROUP = "workflows.argoproj.io"
-_HELPERS = ("init", "wait", "supervisor")
+_HELPERS = ("init", "wait", "supervisor", "kfp-launcher")
 _HELPER_PREFIXES = ("init-artifact-", "artifact-plugin-")
+_SIZING = "Set that with a podSpecPatch, or under `executor` in the controller's ConfigMap."
 
 
 def recognise(pod: Pod) -> Task | None:
@@ -42,6 +43,7 @@ def recognise(pod: Pod) -> Task | None:
         helpers=helpers,
         # The workflow's agent and its artifact collectors are no steps.
         owned=ours and f"{_GROUP}/component" not in meta.labels,
+        sizing=_SIZING,
     )
 
 

@@ -30,6 +30,7 @@ _FINAL = {
         causes.CONTAINER_INVALID,
         causes.CONFIG_MISSING,
         causes.CLAIM_MISSING,
+        causes.POD_UNSUPPORTED,
     )
 }
 # Propeller reads a changed pod within seconds, and then deletes it, except in a map.
@@ -48,6 +49,8 @@ def end(pod: Pod, mark: Mark, now: float, backend: Backend) -> Step | None:
         return fail_unbound(message)
     if pod.spec.active_deadline_seconds == 1:
         return None
+    if pod.status.phase != "Pending":  # a helper hangs, and Flyte reads no container that waits
+        return stop_by_deadline()
     ended_at = mark.ended_at or 0.0
     if mark.cause in _FINAL or any(each.image == message for each in pod.spec.containers):
         return _fail_task(pod, message) or Remove(ended_at + _TIME_TO_READ)

@@ -9,6 +9,7 @@ ENGINE = "flyte"
 _ATTEMPT_SUFFIX = re.compile(r"-(\d{1,4})$")
 # These may be one node's, or pass. On a shared clock, all of a task's retries would go in seconds.
 _UNSHARED = (causes.IMAGE_FORBIDDEN.name, causes.IMAGE_UNUSABLE.name)
+_SIZING = "Set that under `co-pilot` in Flyte's configuration of the k8s plugin."
 
 
 def recognise(pod: Pod) -> Task | None:
@@ -25,4 +26,4 @@ def recognise(pod: Pod) -> Task | None:
     primary = meta.annotations.get("primary_container_name", "")
     main = (primary,) if primary in users else users
     key = _ATTEMPT_SUFFIX.sub("", meta.name)
-    return Task(ENGINE, key, main, helpers, owned=ours, unshared=_UNSHARED)
+    return Task(ENGINE, key, main, helpers, owned=ours, unshared=_UNSHARED, sizing=_SIZING)

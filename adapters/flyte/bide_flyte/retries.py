@@ -22,6 +22,7 @@ _PULL_CAUSES = {
         causes.REGISTRY_DOWN,
         causes.REGISTRY_UNKNOWN,
         causes.PULL_FAILING,
+        causes.UNPACK_FAILING,
         causes.NODE_DISK_FULL,
     )
 }
@@ -43,7 +44,12 @@ def replace(
     pod: Pod, verdict: Verdict, since: float, now: float, attempt: Attempt | None, backend: Backend
 ) -> Replacement | None:
     """Offer to spend a system retry, if the task would otherwise fail for good."""
-    if attempt is None or not _only_system_retries_remain(attempt, backend):
+    if attempt is None or not _has_system_retries(attempt, backend):
+        return None
+    # The user's retries would not help here: Flyte fails the task for good, or waits for ever.
+    if verdict.action is Action.RESUBMIT and verdict.cause == causes.NODE_FAULTY.name:
+        return Replacement(now)
+    if user_retries_left(attempt, backend) != 0:
         return None
     if verdict.action is Action.RESUBMIT:
         return Replacement(now)
@@ -73,9 +79,8 @@ def user_retries_left(attempt: Attempt, backend: Backend) -> int | None:
     return max(0, allowed - (attempt.number + 1 - free))
 
 
-def _only_system_retries_remain(attempt: Attempt, backend: Backend) -> bool:
-    spare = not backend.ignore_retry_cause and attempt.platform_failures < backend.system_retries
-    return spare and user_retries_left(attempt, backend) == 0
+def _has_system_retries(attempt: Attempt, backend: Backend) -> bool:
+    return not backend.ignore_retry_cause and attempt.platform_failures < backend.system_retries
 
 
 def _status_reason(pod: Pod) -> str:

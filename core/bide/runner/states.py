@@ -14,6 +14,7 @@ from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation
 from bide.verdicts.duration import format_duration
 from bide.verdicts.judge import NO_POD, Judge, Judgement
 from bide.verdicts.objects import Event, Metadata, Pod, Terminated, epoch
+from bide.verdicts.roles import Roles
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
 from bide.verdicts.steering import new_pod_pulls_sooner
@@ -96,26 +97,34 @@ class States:
                     state = replace(state, verdict=found.verdict)
                     return _finished(state, Phase.FAILED, _ending(pod, main))
             return _next_pod(state, Leaving(found.verdict, found.budget))
-        state = replace(state, phase=Phase.RUNNING if _at_work(pod, main) else Phase.STARTING)
+        roles = self._roles(record, pod)
+        state = replace(state, phase=Phase.RUNNING if _at_work(pod, roles) else Phase.STARTING)
         if verdict.action is Action.RESUBMIT:
             return replace(state, leaving=Leaving(verdict, found.budget))
-        if not diagnosis.cause.routine and _worth_replacing(found, now):
+        if not diagnosis.cause.routine and _worth_replacing(found, roles, now):
             return replace(state, leaving=Leaving(verdict, None))
         return state
+
+    def _roles(self, record: Record, pod: Pod) -> Roles:
+        roles, main = self._judge.roles(pod), record.request.main_container
+        return replace(roles, main=(main,)) if main else roles
 
     def _diagnose_pod(self, record: Record, pod: Pod, events: tuple[Event, ...]) -> Diagnosis:
         """Once the main container has started, what befalls the others decides nothing."""
         main, statuses = record.request.main_container, pod.status.container_statuses
-        if main and not _at_work(pod, main):
+        roles = self._roles(record, pod)
+        if main and not _at_work(pod, roles):
             statuses = tuple(s for s in statuses if s.name == main or not s.state.terminated)
         elif main:
             statuses = tuple(s for s in statuses if s.name == main)
         pod = replace(pod, status=replace(pod.status, container_statuses=statuses))
         if main and (ended := _ending(pod, main)) and ended.exit_code == 0:
             return Diagnosis(causes.SUCCEEDED, f"container {main} succeeded")
-        found = self.diagnose(record, Observation(pod, events))
+        found = self.diagnose(record, Observation(pod, events, roles=roles))
+        if found.cause is causes.HELPER_LINGERS:
+            return Diagnosis(causes.SUCCEEDED, "the task's containers succeeded")
         crashing = found.cause is causes.CRASH_LOOP
-        if main and _at_work(pod, main) and not crashing and not diagnose_ending(pod, events):
+        if main and _at_work(pod, roles) and not crashing and not diagnose_ending(pod, events):
             return Diagnosis(causes.RUNNING, f"container {main} is running")
         return found
 
@@ -185,15 +194,15 @@ def _ending(pod: Pod, main: str | None) -> Terminated | None:
     return min(filter(None, in_order), key=lambda each: each.exit_code == 0, default=None)
 
 
-def _at_work(pod: Pod, main: str | None) -> bool:
-    return any(s.has_started and main in (None, s.name) for s in pod.status.container_statuses)
+def _at_work(pod: Pod, roles: Roles) -> bool:
+    return any(s.has_started and s.name in roles.main for s in pod.status.container_statuses)
 
 
-def _worth_replacing(found: Judgement, now: float) -> bool:
+def _worth_replacing(found: Judgement, roles: Roles, now: float) -> bool:
     """Whether a new pod would pull sooner, and repeat nothing."""
     pod, cause = found.pod, found.verdict.cause
     since = max(found.task_since, epoch(pod.metadata.creation_timestamp) or now)
-    untouched = not any(status.has_started for status in pod.statuses)
+    untouched = not any(s.has_started and roles.is_users(s.name) for s in pod.statuses)
     return untouched and new_pod_pulls_sooner(pod, cause, since, now)
 
 

@@ -24,11 +24,18 @@ def _doubtful(name: str, meaning: str, **treatment: Any) -> Cause:
     return _platform(name, meaning, budget="unknown_resubmits", **treatment)
 
 
+def _one_nodes(name: str, meaning: str, option: str, last_wait: str = "unknown_wait") -> Cause:
+    """A fault that another node may not have. With no new pod to be had, it is waited out."""
+    return _doubtful(name, meaning, wait=option, last_wait=last_wait)
+
+
 # A pod that is doing well.
 SUCCEEDED = _cause("succeeded", "The pod finished well.", Action.NONE, routine=True)
 RUNNING = _cause("running", "The pod's containers are at work.", Action.NONE, routine=True)
 SCHEDULING = _wait("scheduling", "No scheduler has answered yet.", "capacity_wait", routine=True)
-STARTING = _wait("starting", "The node is pulling or starting.", "start_wait", routine=True)
+STARTING = _doubtful(
+    "starting", "The node is pulling or starting.", wait="start_wait", routine=True
+)
 GATED = _cause("gated", "Someone holds the pod with a scheduling gate.", Action.WAIT, routine=True)
 
 # Pulls.
@@ -50,10 +57,13 @@ REGISTRY_UNKNOWN = _wait(
     "registry-unknown", "The registry's name or certificate does not check out.", "unknown_wait"
 )
 PULL_FAILING = _wait("pull-failing", "Pulls fail, and nothing says why.", "pull_grace")
+UNPACK_FAILING = _one_nodes(
+    "unpack-failing", "The node fails to unpack the image.", "config_grace", "pull_grace"
+)
 
 # Containers, volumes and the node.
 CONFIG_MISSING = _wait("config-missing", "A Secret, ConfigMap or key is absent.", "config_grace")
-CLAIM_MISSING = _wait("claim-missing", "A volume claim is absent.", "config_grace")
+CLAIM_MISSING = _wait("claim-missing", "A claim, or its storage, is absent.", "config_grace")
 CONTAINER_INVALID = _cause("container-invalid", "The container can never start as written.")
 CONTAINER_UNSTARTABLE = _wait(
     "container-unstartable", "The runtime rejects the command, user or mounts.", "fail_grace"
@@ -62,14 +72,42 @@ CRASH_LOOP = _wait("crash-loop", "A container fails each time it is restarted.",
 SIDECAR_CRASH_LOOP = _wait(
     "sidecar-crash-loop", "A sidecar keeps failing, and holds up the rest.", "config_grace"
 )
-CONTAINER_STUCK = _wait("container-stuck", "A container waits for another reason.", "unknown_wait")
-VOLUME_PENDING = _wait("volume-pending", "A volume is not yet bound or mounted.", "start_wait")
-NODE_SLOW = _doubtful(
-    "node-slow", "The node's runtime or network cannot start the pod yet.", wait="unknown_wait"
+CONTAINER_STUCK = _one_nodes(
+    "container-stuck", "A container waits for another reason.", "config_grace"
 )
-NODE_DISK_FULL = _doubtful("node-disk-full", "The node has no room to pull.", wait="unknown_wait")
+POD_UNSUPPORTED = _wait(
+    "pod-unsupported", "A scheduler, provider or driver can never run the pod.", "fail_grace"
+)
+VOLUME_PENDING = _wait("volume-pending", "A volume is not yet bound or mounted.", "start_wait")
+VOLUME_DENIED = _wait("volume-denied", "The storage refuses access.", "unknown_wait")
+NODE_SLOW = _one_nodes(
+    "node-slow", "The node's runtime or network cannot start the pod yet.", "config_grace"
+)
+NODE_FAULTY = _one_nodes(
+    "node-faulty", "Something on this node is broken, such as its image store.", "fail_grace"
+)
+NODE_DISK_FULL = _one_nodes("node-disk-full", "The node has no room to pull.", "config_grace")
+NODE_SILENT = _cause("node-silent", "The node of a pod at work does not report.", Action.WAIT)
 
 # The engine's containers, and injected ones.
+HELPER_RUNNING = _wait(
+    "helper-running", "The engine loads inputs or saves outputs.", "helper_wait", routine=True
+)
+HELPER_STARTING = _doubtful(
+    "helper-starting",
+    "An injected container is getting the pod ready.",
+    wait="unknown_wait",
+    last_wait="start_wait",
+    routine=True,
+    told_after=300,
+)
+HELPER_LINGERS = _wait(
+    "helper-lingers",
+    "The work is done, and an injected container runs on.",
+    "helper_wait",
+    routine=True,
+    told_after=120,
+)
 HELPER_DISRUPTED = _platform(
     "helper-disrupted", "A helper met a passing fault before the task's work began."
 )
@@ -115,6 +153,7 @@ NODE_REFUSED_SPEC = _cause("node-refused-spec", "The node can never run the pod 
 EVICTED = _platform("evicted", "Evicted by a drain, or for the node's own reasons.")
 PREEMPTED = _platform("preempted", "Removed to make room for a higher priority.")
 NODE_LOST = _platform("node-lost", "The node shut down, restarted or vanished.")
+NODE_DEAD = _platform("node-dead", "The pod is Terminating on a node that does not report.")
 NODE_REJECTED = _platform("node-rejected", "The node turned the pod away; another may not.")
 DISRUPTION_ANNOUNCED = _platform(
     "disruption-announced", "An eviction is announced, and may be withdrawn.", wait="config_grace"
@@ -125,4 +164,5 @@ EVICTED_OVER_REQUEST = _doubtful(
 DELETED = _doubtful("deleted", "Someone deleted the pod before it had finished.")
 KILLED = _doubtful("killed", "Killed by a signal, and nothing says by whom.")
 START_FAILED = _doubtful("start-failed", "The runtime failed to start a container.")
+DEVICE_FAILED = _doubtful("device-failed", "The node's GPU failed under the task.")
 ENDED_UNKNOWN = _doubtful("ended-unknown", "The pod failed, and nothing says why.")

@@ -35,6 +35,8 @@ class Cause(Struct, frozen=True, gc=False):
     shared: bool = False
     # For a resubmit on suspicion: how long to wait in all, if the budget is spent, before failing.
     last_wait: str | None = None
+    # The seconds after which a routine cause earns an Event after all.
+    told_after: float | None = None
 
     def __post_init__(self) -> None:
         for option, is_count in ((self.wait, False), (self.last_wait, False), (self.budget, True)):

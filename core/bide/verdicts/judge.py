@@ -80,9 +80,13 @@ class Judge:
     def roles(self, pod: Pod, task: Task | None = None) -> Roles:
         """Whose the pod's containers are. `task` spares the adapters being asked."""
         task = task or self._recognise(pod) or NO_TASK
-        injected = self._site.injected
         return roles_of(
-            pod, engine=task.engine, main=task.main, engines=task.helpers, injected=injected
+            pod,
+            engine=task.engine,
+            main=task.main,
+            engines=task.helpers,
+            injected=self._site.injected,
+            sizing=task.sizing,
         )
 
     def judge(

@@ -75,20 +75,26 @@ class Resources(Fields, frozen=True):
     limits: dict[str, str | int | float] | None = None
 
 
+class Present(Fields, frozen=True):
+    """A field of which only the presence matters."""
+
+
 class Container(Fields, frozen=True):
     name: str = ""
     image: str = ""
     restart_policy: str = ""
     resources: Resources = Resources()
+    restart_policy_rules: tuple[Present, ...] = ()
 
 
-class Present(Fields, frozen=True):
-    """A field of which only the presence matters."""
+class ImageVolumeSource(Fields, frozen=True):
+    reference: str = ""
 
 
 class Volume(Fields, frozen=True):
     persistent_volume_claim: Present | None = None
     ephemeral: Present | None = None
+    image: ImageVolumeSource | None = None
 
     @property
     def is_claim(self) -> bool:

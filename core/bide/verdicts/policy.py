@@ -39,12 +39,12 @@ OPTIONS: Mapping[str, Option] = MappingProxyType(
         "fail_grace": Option(
             timedelta(seconds=35),
             "An image that is missing or forbidden, or a container that keeps crashing. "
-            "The default lets the kubelet try three times.",
+            "The default lets the kubelet try three times. A broken node gets as long.",
         ),
         "config_grace": Option(
             timedelta(minutes=5),
             "A registry that wants credentials, or a missing Secret, ConfigMap, key or claim. "
-            "These often heal.",
+            "These often heal. A node that cannot start the pod gets as long, before a new pod.",
         ),
         "pull_grace": Option(
             timedelta(minutes=30), "A throttled pull, or a registry that is down."
@@ -62,6 +62,11 @@ OPTIONS: Mapping[str, Option] = MappingProxyType(
         ),
         "api_wait": Option(timedelta(hours=24), "An API error that can clear."),
         "unknown_wait": Option(timedelta(minutes=30), "Trouble that could be of either kind."),
+        "helper_wait": Option(
+            timedelta(hours=12),
+            "The engine's own container loads a task's inputs or saves its outputs, or an injected "
+            "one runs on after the work is done.",
+        ),
         "resubmits": Option(10, "New pods for a task, after faults of the platform."),
         "unknown_resubmits": Option(2, "New pods for a task, after endings with no known cause."),
         "keep_failed": Option(
@@ -85,6 +90,7 @@ class PolicyOptions(TypedDict, total=False):
     quota_wait: str | timedelta
     api_wait: str | timedelta
     unknown_wait: str | timedelta
+    helper_wait: str | timedelta
     resubmits: int
     unknown_resubmits: int
     keep_failed: str | timedelta
@@ -106,6 +112,7 @@ class Policy:
     quota_wait: timedelta
     api_wait: timedelta
     unknown_wait: timedelta
+    helper_wait: timedelta
     resubmits: int
     unknown_resubmits: int
     keep_failed: timedelta

@@ -45,6 +45,8 @@ class Roles(Struct, frozen=True, gc=False):
     engines: tuple[str, ...] = ()
     # The injected containers, each with its owner.
     injected: tuple[tuple[str, str], ...] = ()
+    # A sentence on where the resources of the engine's containers are set.
+    sizing: str = ""
 
     @property
     def helpers(self) -> tuple[str, ...]:
@@ -52,7 +54,7 @@ class Roles(Struct, frozen=True, gc=False):
         return (*self.engines, *(name for name, _ in self.injected))
 
     def is_users(self, name: str) -> bool:
-        return name not in self.helpers
+        return name not in self.engines and not (self.injected and name in dict(self.injected))
 
     def whose(self, name: str) -> str:
         """A sentence on whose a helper is, or "" for a container of the user's."""
@@ -69,13 +71,14 @@ def roles_of(
     main: Iterable[str] = (),
     engines: Iterable[str] = (),
     injected: tuple[str, ...] = (),
+    sizing: str = "",
 ) -> Roles:
     """The pod's roles, from what its engine says of it and the patterns that a site adds."""
     regular = tuple(each.name for each in pod.spec.containers or pod.status.container_statuses)
     inits = tuple(
         each.name for each in pod.spec.init_containers or pod.status.init_container_statuses
     )
-    return _roles(regular, inits, engine, tuple(main), tuple(engines), injected)
+    return _roles(regular, inits, engine, tuple(main), tuple(engines), injected, sizing)
 
 
 def injector_of(name: str, patterns: tuple[str, ...] = ()) -> str:
@@ -92,13 +95,15 @@ def _roles(
     main: tuple[str, ...],
     engines: tuple[str, ...],
     patterns: tuple[str, ...],
+    sizing: str,
 ) -> Roles:
     others = [name for name in inits + regular if name not in engines]
     injected = {name: owner for name in others if (owner := injector_of(name, patterns))}
     main = main or tuple(name for name in regular if name not in engines)
     # Whatever a task's only containers are called, they are the user's.
     main = tuple(name for name in main if name not in injected) or main
-    return Roles(main, engine, engines, tuple(p for p in injected.items() if p[0] not in main))
+    owned = tuple((name, owner) for name, owner in injected.items() if name not in main)
+    return Roles(main, engine, engines, owned, sizing)
 
 
 @lru_cache(16)

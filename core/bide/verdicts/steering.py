@@ -26,14 +26,16 @@ class Task(Struct, frozen=True, gc=False):
     engine: str
     # The same for every pod that the engine makes for this task, within one run.
     key: str
-    # The containers that do the task's work. Once one has started, the pod is never ended.
+    # The containers that do the task's work. While one is at work, the pod is never ended.
     main: tuple[str, ...]
-    # The engine's own containers. Once any other has started, the pod is never replaced.
+    # The engine's own containers. Once one of the user's has started, the pod is never replaced.
     helpers: tuple[str, ...] = ()
     # False for a pod that only belongs to a run, and that something else controls.
     owned: bool = True
     # Causes whose grace this pod serves in full, though its run may share a clock for them.
     unshared: tuple[str, ...] = ()
+    # A sentence on where the helpers' resources are set, for when one runs out of memory.
+    sizing: str = ""
 
 
 class Patch(Struct, frozen=True):

@@ -20,7 +20,7 @@ from bide.verdicts.objects import Pod
 from bide.verdicts.outlook import Outlook
 from bide.verdicts.steering import Patch, Remove, Replacement, Standing, Task
 from bide.verdicts.transitions import Kind, Transition
-from bide.watcher.cases import Case
+from bide.watcher.cases import Case, is_held_open
 from bide.watcher.ledger import Ledger
 from bide.watcher.writes import write
 
@@ -82,7 +82,8 @@ class Actions:
 
     def go_on_ending(self, pod: Pod, task: Task, case: Case, mark: Mark, now: float) -> None:
         """Take the next step with a pod that is marked as ended. The limit has counted it."""
-        runs_anyway = not pod.finished and case.is_at_work(task)
+        may_succeed = case.has_worked() and not is_held_open(pod)
+        runs_anyway = not pod.finished and (may_succeed or case.is_at_work(pod))
         if self._observe or not task.owned or runs_anyway or pod.metadata.deletion_timestamp:
             return
         step = self.ask("bide_end", pod, pod=pod, task=task, mark=mark, now=now)
@@ -94,6 +95,23 @@ class Actions:
             self._start(pod, case, partial(self._remove, pod))
         else:
             self._start(pod, case, partial(self._write, pod, step, None, self._action_turns))
+
+    def find_idle(self, pod: Pod, task: Task, case: Case) -> None:
+        """Ask the adapter which of the pod's running containers do no work. This writes nothing."""
+        started = case.started
+
+        async def ask() -> bool:
+            async with self._action_turns:
+                manifest = await self._manifest(pod)
+            idle = self.ask("bide_idle_containers", pod, pod=pod, task=task, manifest=manifest)
+            if case.started is started:
+                reported = {status.name for status in pod.statuses if status.has_started}
+                # An Event may tell of a start that the status, and so the adapter, has not seen.
+                case.idle = frozenset(idle or ()) if reported >= started else frozenset()
+            return False
+
+        if not self._watcher.is_resting(pod.metadata.uid):
+            self._start(pod, case, ask)
 
     def finish_preemption(self, pod: Pod, case: Case, text: str, now: float) -> None:
         """Make the delete that the scheduler meant to, if the server was told that it may."""
@@ -109,7 +127,7 @@ class Actions:
         self, found: Judgement, case: Case, standing: Standing, now: float
     ) -> Replacement | None:
         """The engine's terms for replacing the pod, if it has any and the policy allows it."""
-        if not (found.is_in_budget and case.replaceable and case.holds_no_work(found.task)):
+        if not (found.is_in_budget and case.replaceable and case.holds_no_work()):
             return None
         offer: Replacement | None = self.ask(
             "bide_replace",
@@ -168,10 +186,14 @@ class Actions:
         return True
 
     async def _earlier_pods(self, found: Judgement) -> int:
-        meta = found.pod.metadata
-        body = await self._server.client.get(core_path("pods", meta.namespace, meta.name))
-        manifest = decode(msgspec.json.decode, body)
+        manifest = await self._manifest(found.pod)
         return self.ask("bide_earlier_pods", found.pod, task=found.task, manifest=manifest) or 0
+
+    async def _manifest(self, pod: Pod) -> Any:
+        """The whole pod, with the fields that the cache leaves out."""
+        meta = pod.metadata
+        body = await self._server.client.get(core_path("pods", meta.namespace, meta.name))
+        return decode(msgspec.json.decode, body)
 
     async def _remove(self, pod: Pod, on_accepted: Callable[[], None] = lambda: None) -> bool:
         if may := await self._may_write():

@@ -30,6 +30,8 @@ class Case:
     roles: Roles = _NO_ROLES
     # Containers that have been reported as started. A later report cannot take that back.
     started: frozenset[str] = frozenset()
+    # The containers that run but do no work, or None if nobody has asked since one last started.
+    idle: frozenset[str] | None = None
     # The kind and topic of each transition that has been recorded.
     told: tuple[tuple[Kind, str], ...] = ()
     # False once the engine's count of earlier pods, or the ledger, has ruled a replacement out.
@@ -58,24 +60,58 @@ class Case:
         if not pod.finished and shared.knows_run_of(pod):
             for name in new:
                 shared.withdraw(pod, pod.container(name).image)
-        self.started = _alike(self.started | new)
+        self.started, self.idle = _alike(self.started | new), None
 
     def hands_off(self, pod: Pod, task: Task) -> str:
         """Why bide must not end this pod, or "" if it may."""
         if not task.owned:
             return "something other than the workflow controls it"
-        if self.is_at_work(task):
+        if self.is_at_work(pod):
             return "its main container has started"
-        if diagnose_ending(pod, ()):
+        if diagnose_ending(pod, (), self.roles) and not is_held_open(pod):
             return "it has ended already"
         return ""
 
-    def is_at_work(self, task: Task) -> bool:
-        return not self.started.isdisjoint(task.main)
+    def has_worked(self) -> bool:
+        return not self.started.isdisjoint(self.roles.main)
 
-    def holds_no_work(self, task: Task) -> bool:
+    def is_at_work(self, pod: Pod) -> bool:
+        """Whether ending the pod could cut work short, or spoil work that is about to count."""
+        if not self.has_worked():
+            return False
+        if pod.finished:
+            return True
+        ended = {status.name for status in pod.statuses if status.state.terminated}
+        if self._busy(pod) - (self.idle or frozenset()):
+            return True
+        if not is_held_open(pod):  # then only a helper that hangs is a reason to end the pod
+            may_go_on = pod.spec.restart_policy != "Never" or any(pod.waiting())
+            return may_go_on or self.started <= ended
+        saving = self.started.intersection(self.roles.engines) - ended
+        return bool(saving) and ended.issuperset(self.roles.main)
+
+    def may_be_idle(self, pod: Pod) -> bool:
+        """Whether only the adapter can tell if the containers that run are at work."""
+        return (
+            self.idle is None and self.has_worked() and is_held_open(pod) and bool(self._busy(pod))
+        )
+
+    def holds_no_work(self) -> bool:
         """Whether a new pod would repeat nothing that the user's containers have done."""
-        return self.started.issubset(task.helpers)
+        return self.started.issubset(self.roles.helpers)
+
+    def _busy(self, pod: Pod) -> set[str]:
+        """The user's containers that have started and not ended, apart from native sidecars."""
+        ended = {status.name for status in pod.statuses if status.state.terminated}
+        going = self.started - ended
+        return {name for name in going if self.roles.is_users(name) and not pod.is_sidecar(name)}
+
+
+def is_held_open(pod: Pod) -> bool:
+    """Whether a container that cannot start keeps the pod Pending, whatever the others do."""
+    if pod.status.phase != "Pending" or pod.metadata.deletion_timestamp:
+        return False
+    return any(not (waiting.is_routine or status.has_started) for status, waiting in pod.waiting())
 
 
 def recognise(

@@ -153,6 +153,8 @@ class Watcher(Controller):
         standing = self._standing(pod, task, case, now, routine=found.diagnosis.cause.routine)
         if standing and standing.given_up:
             self._remove_leftover(pod, task, case, standing, now)
+        elif task.owned and case.may_be_idle(pod):
+            self._actions.find_idle(pod, task, case)
         elif found.verdict.action is Action.NONE:
             if mark and mark.action is not Action.NONE:
                 self._actions.store(found, case, Outlook())
@@ -166,7 +168,7 @@ class Watcher(Controller):
     ) -> Standing | None:
         """What the pod's run says of it, or None while that is being read."""
         meta = pod.metadata
-        if pod.finished or meta.deletion_timestamp or case.is_at_work(task) or not task.owned:
+        if pod.finished or meta.deletion_timestamp or case.has_worked() or not task.owned:
             self._runs.forget(meta.uid)
             return UNKNOWN
         if routine and now < (due := (epoch(meta.creation_timestamp) or 0.0) + _USUAL_START):
@@ -185,7 +187,9 @@ class Watcher(Controller):
         if verdict.deadline is None:
             return
         self.work.add_at(pod.metadata.uid, verdict.deadline)
-        routine = found.diagnosis.cause.routine
+        routine, quiet = found.diagnosis.cause.routine, found.diagnosis.cause.told_after
+        if quiet is not None and (routine := now < found.since + quiet):
+            self.work.add_at(pod.metadata.uid, found.since + quiet)
         # An engine that counts attempts may also charge one for a pull that is under way.
         if standing is None or (routine and not standing.attempt):
             return

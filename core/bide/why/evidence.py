@@ -17,6 +17,7 @@ from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.judge import Judgement
 from bide.verdicts.labels import REASON_PREFIX
 from bide.verdicts.lines import UNNAMED, observe_line
+from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Event, Pod, epoch
 from bide.verdicts.policy import SitePolicy
 from bide.verdicts.steering import Task
@@ -99,7 +100,11 @@ class Evidence:
 
     def hands_off(self, pod: Pod, task: Task) -> str:
         """Why the Watcher would not end this pod, or "" if it would."""
-        return self._case(pod).hands_off(pod, task)
+        case, mark = self._case(pod), read_mark(pod)
+        case.roles = self.judge.roles(pod, task)
+        if mark and not mark.hands_off and case.may_be_idle(pod):
+            case.idle = case.started  # the Watcher has asked the adapter
+        return case.hands_off(pod, task)
 
     def _case(self, pod: Pod) -> Case:
         case = Case()

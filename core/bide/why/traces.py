@@ -70,13 +70,14 @@ class Tracer:
         trace = Trace(attempt, record, names, pod, end=attempt.ended)
         for name in names:
             for trace.events in evidence.gone(name, self._began):
-                helpers = evidence.task(self.ghost(name, trace.events)).helpers
+                helpers = evidence.judge.roles(self.ghost(name, trace.events)).helpers
                 trace.lives.append(historian.of_events(trace.events, helpers))
         earlier = _clock_of(record)
         if pod:
             task, trace.events = evidence.task(pod), evidence.events(pod)
             trace.found = evidence.examine(pod, task)
-            signs, over = historian.of_pod(pod, trace.events, task.helpers, trace.found.diagnosis)
+            helpers = evidence.judge.roles(pod, task).helpers
+            signs, over = historian.of_pod(pod, trace.events, helpers, trace.found.diagnosis)
             trace.lives.append(signs)
             trace.end = over or trace.end
             earlier += evidence.inherited(pod, task)

@@ -7,13 +7,37 @@ and never overrules it.
 from msgspec.structs import replace
 
 from bide.verdicts import causes
-from bide.verdicts.diagnosis import Cause, Diagnosis, Observation
+from bide.verdicts.diagnosis import Cause, Diagnosis, Observation, excerpt
+from bide.verdicts.labels import REASON_PREFIX
 from bide.verdicts.mark import read_mark
-from bide.verdicts.objects import Event, Pod, epoch
+from bide.verdicts.objects import Event, Pod
+from bide.verdicts.roles import Roles, roles_of
 from bide.verdicts.rules.containers import diagnose_delay, diagnose_start
 from bide.verdicts.rules.endings import diagnose_ending
+from bide.verdicts.rules.nodes import diagnose_dead_node, diagnose_silent_node
+from bide.verdicts.rules.preparation import PREPARATION_REASONS, diagnose_held
+from bide.verdicts.rules.progress import diagnose_progress
 from bide.verdicts.rules.refusals import diagnose_refusal
 from bide.verdicts.rules.scheduling import diagnose_scheduling
+
+# The causes that say only how far a pod has got, or that nothing explains its end.
+_UNEXPLAINED = {
+    cause.name
+    for cause in (
+        causes.SCHEDULING,
+        causes.STARTING,
+        causes.HELPER_STARTING,
+        causes.CONTAINER_STUCK,
+        causes.KILLED,
+        causes.DELETED,
+        causes.ENDED_UNKNOWN,
+    )
+}
+# Warnings that the rules have weighed, and that outlive their trouble.
+_KNOWN_WARNINGS = {
+    *("Failed", "BackOff", "InspectFailed", "ErrImageNeverPull", "FailedScheduling"),
+    *PREPARATION_REASONS,
+}
 
 
 def _ended_by_bide(pod: Pod) -> Diagnosis | None:
@@ -30,48 +54,40 @@ def diagnose_builtin(observation: Observation) -> Diagnosis:
         return diagnose_refusal(observation.refusal)
     if (pod := observation.pod) is None:
         raise ValueError("an observation needs a pod or a refusal")
-    return (
-        _ended_by_bide(pod)
-        or diagnose_ending(pod, observation.events)
+    roles, events = observation.roles or roles_of(pod), observation.events
+    found = (
+        diagnose_dead_node(pod, observation.nodes)
+        or _ended_by_bide(pod)
+        or diagnose_ending(pod, events, roles)
         or diagnose_scheduling(observation, pod)
-        or diagnose_start(pod, observation.events)
-        or _explained(_progress(pod), pod, observation.events)
+        or diagnose_start(pod, roles, events)
+        or diagnose_held(pod)
+        or _explained(diagnose_progress(pod, roles), pod, roles, events)
     )
+    if observation.nodes.dead_since is not None and found.cause is causes.RUNNING:
+        return diagnose_silent_node(pod, observation.nodes)
+    return _with_warning(found, events) if events and found.cause.name in _UNEXPLAINED else found
 
 
-def _explained(progress: Diagnosis, pod: Pod, events: tuple[Event, ...]) -> Diagnosis:
+def _explained(progress: Diagnosis, pod: Pod, roles: Roles, events: tuple[Event, ...]) -> Diagnosis:
     """Events can say why a start is slow, but not that it has been so since before it began."""
-    if progress.cause is causes.RUNNING or not events or not (found := diagnose_delay(pod, events)):
+    if progress.cause is not causes.STARTING or not events:
+        return progress
+    if not (found := diagnose_delay(pod, roles, events)):
         return progress
     if found.since is None:
         return found
     return replace(found, since=max(found.since, progress.since or 0.0))
 
 
-def _progress(pod: Pod) -> Diagnosis:
-    """No trouble shows. Work may take any time, but getting ready for it may not."""
-    ready_since = [pod.metadata.creation_timestamp, pod.status.start_time]
-    for status in pod.statuses:
-        state = status.state
-        if state.running and not pod.is_sidecar(status.name) and _does_work(pod, status.name):
-            return Diagnosis(causes.RUNNING, f"container {status.name} is running")
-        if state.running:
-            ready_since.append(state.running.started_at)
-        elif state.terminated:
-            ready_since.append(state.terminated.finished_at)
-    if pod.status.phase == "Running":
-        return Diagnosis(causes.RUNNING, "the pod is running")
-    if scheduled := pod.condition("PodScheduled"):
-        ready_since.append(scheduled.last_transition_time)
-    return Diagnosis(
-        causes.STARTING,
-        f"{pod.spec.node_name or 'the node'} is preparing the pod",
-        "Pulls queue on the node, and a large image takes time. If this lasts, look at the node.",
-        since=max(filter(None, map(epoch, ready_since)), default=None),
-    )
-
-
-def _does_work(pod: Pod, name: str) -> bool:
-    """A regular container that runs while its siblings wait may be only a helper of theirs."""
-    is_init = any(status.name == name for status in pod.status.init_container_statuses)
-    return is_init or not any(status.state.waiting for status in pod.status.container_statuses)
+def _with_warning(found: Diagnosis, events: tuple[Event, ...]) -> Diagnosis:
+    """The diagnosis, quoting the last Warning that no rule knows. That changes no verdict."""
+    for event in reversed(events):
+        known = event.reason in _KNOWN_WARNINGS or event.reason.startswith(REASON_PREFIX)
+        if event.type == "Warning" and not known:
+            quoted = excerpt(f"{event.reason}: {event.message}", 400)
+            if quoted in found.evidence:
+                break
+            evidence = f"{found.evidence}; its last warning is {quoted}"
+            return replace(found, evidence=evidence, hint=f"Start from that warning. {found.hint}")
+    return found

@@ -10,7 +10,10 @@ import re
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, excerpt
 from bide.verdicts.objects import Event, Pod, Terminated, epoch
-from bide.verdicts.rules.exits import diagnose_exit
+from bide.verdicts.roles import Roles, roles_of
+from bide.verdicts.rules.helpers import diagnose_any_exit
+from bide.verdicts.rules.nodes import diagnose_device_fault
+from bide.verdicts.rules.preparation import provider_wording
 from bide.verdicts.rules.wording import first_match, wording
 from bide.verdicts.rules.yunikorn import preemptor_in
 
@@ -37,19 +40,25 @@ KUBELET_ENDINGS = tuple(
         (causes.NODE_REFUSED_SPEC, _REJECTED + r"Allocate failed due to .*invalid request"),
         (causes.NODE_REFUSED_SPEC, _REJECTED + r"(forbidden sysctl|SMT Alignment Error)"),
         (
+            causes.NODE_REFUSED_SPEC,
+            _REJECTED
+            + r"(Failed to admit pod as|Cannot enforce AppArmor|SupplementalGroupsPolicy)",
+        ),
+        (
             causes.EVICTED_OVER_REQUEST,
             r"^The node was low on resource: memory\. .*Container \S+ was using \w+, "
             r"(which exceeds its request of|request is) [1-9]",
         ),
         (causes.EVICTED, _REJECTED + r"The node (was low on resource|had condition): "),
         (causes.NODE_LOST, r"^Pod was terminated in response to imminent node shutdown"),
-        (causes.NODE_LOST, r"^Pod was rejected as (the )?node is shutting down"),
+        (causes.NODE_LOST, _REJECTED + r"Pod was rejected as (the )?node is shutting down"),
         (causes.NODE_LOST, _REJECTED + r"Node is (in progress of )?shutting"),
         (causes.NODE_LOST, r"^Node \S+ which was running pod \S+ is unresponsive"),
         (causes.PREEMPTED, r"^Preempted in order to admit critical pod"),
         (causes.NODE_REJECTED, _REJECTED + r"Node didn't have enough resource: "),
         (causes.NODE_REJECTED, _REJECTED + r"(Allocate failed due to |Predicate \w+ failed)"),
         (causes.NODE_REJECTED, _REJECTED + r"Resources cannot be allocated with Topology locality"),
+        (causes.NODE_REJECTED, r"^Pod was rejected: "),
     )
 )
 
@@ -92,13 +101,16 @@ _CAPACITY = re.compile(
 )
 
 
-def diagnose_ending(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
+def diagnose_ending(
+    pod: Pod, events: tuple[Event, ...], roles: Roles | None = None
+) -> Diagnosis | None:
     """Why the pod has ended, or is about to. None if it has not."""
     if pod.status.phase == "Succeeded":
         return Diagnosis(causes.SUCCEEDED, "the pod succeeded")
     if (pod.status.reason or pod.status.message) and (found := _kubelets_word(pod)):
         return found
-    exits = _bad_exits(pod)
+    roles = roles or roles_of(pod)
+    exits = _bad_exits(pod, roles)
     deleted = pod.metadata.deletion_timestamp is not None
     over = deleted or bool(exits) or pod.status.phase == "Failed"
     if found := _disruption(pod, over):
@@ -108,8 +120,19 @@ def diagnose_ending(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
             hint = "The pod is replaced unless its node comes back."
             return Diagnosis(causes.DISRUPTION_ANNOUNCED, "the node does not report", hint)
         return None
+    if not deleted and _only_stopped_after_success(pod, roles, exits):
+        return Diagnosis(causes.SUCCEEDED, "the task succeeded, and its sidecars were stopped")
+    return _diagnose_exits(pod, roles, exits, events)
 
-    judged = [diagnose_exit(pod, name, ended) for name, ended in exits]
+
+def _diagnose_exits(
+    pod: Pod, roles: Roles, exits: list[tuple[str, Terminated]], events: tuple[Event, ...]
+) -> Diagnosis:
+    """Why a pod is over, when neither the kubelet nor the control plane has said."""
+    deleted = pod.metadata.deletion_timestamp is not None
+    # A helper that fails after the user's container has is no more than a consequence.
+    exits = sorted(exits, key=lambda each: not roles.is_users(each[0]))
+    judged = [diagnose_any_exit(pod, roles, name, ended) for name, ended in exits]
     # One container's own failure gets the others killed, so it is the one to report.
     own = [
         found
@@ -117,12 +140,15 @@ def diagnose_ending(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
         if found.cause.outcome is Action.FAIL
         and (found.cause is not causes.EXITED or not _ended_after_delete(pod, ended))
     ]
-    main = pod.metadata.annotations.get("kubectl.kubernetes.io/default-container", "main")
     for found, (name, _) in zip(judged, exits, strict=True):
-        if name == main and found.cause is causes.NODE_LOST:
+        if name in roles.main and found.cause is causes.NODE_LOST:
             return found  # its helpers fail because it is gone
-    if own:
-        return min(own, key=lambda found: found.cause is not causes.OUT_OF_MEMORY)
+    if starved := next((found for found in own if found.cause is causes.OUT_OF_MEMORY), None):
+        return starved
+    if events and (broken := diagnose_device_fault(events)):
+        return broken
+    if own and (own[0] is judged[0] or not _was_platforms_doing(judged[0], roles, exits[0][0])):
+        return own[0]
     for event in reversed(events):
         is_proof = deleted or event.reason not in ("NodeNotReady", "Informational")
         cause = _disrupting(event) if is_proof else None
@@ -137,8 +163,27 @@ def diagnose_ending(pod: Pod, events: tuple[Event, ...]) -> Diagnosis | None:
     return _ended(causes.ENDED_UNKNOWN, f"the pod failed: {said or 'no reason is given'}")
 
 
+def _was_platforms_doing(found: Diagnosis, roles: Roles, name: str) -> bool:
+    """Whether the task's container failed to start, so that its outputs could only be missing."""
+    return name in roles.main and found.cause is causes.START_FAILED
+
+
+def _only_stopped_after_success(
+    pod: Pod, roles: Roles, exits: list[tuple[str, Terminated]]
+) -> bool:
+    """An engine ends a step's sidecars with a signal, and the pod's phase is then Failed."""
+    needed = {*roles.main, *roles.engines}
+    done = {s.name for s in pod.statuses if (t := s.state.terminated) and t.exit_code == 0}
+    stopped = all(t.exit_code in (137, 143) and t.reason != "OOMKilled" for _, t in exits)
+    finished = needed - done <= {name for name in needed if pod.is_sidecar(name)}
+    return bool(exits and roles.main) and stopped and finished and pod.status.phase == "Failed"
+
+
 def _ended(cause: Cause, evidence: str) -> Diagnosis:
-    return Diagnosis(cause, excerpt(evidence), _HINTS.get(cause, _AGAIN))
+    hint = _HINTS.get(cause, _AGAIN)
+    if cause is causes.EVICTED and "low on resource: ephemeral-storage" in evidence:
+        hint = f"{hint} The node ran out of disk: request the ephemeral-storage that the task uses."
+    return Diagnosis(cause, excerpt(evidence), hint)
 
 
 def _kubelets_word(pod: Pod) -> Diagnosis | None:
@@ -157,6 +202,10 @@ def _kubelets_word(pod: Pod) -> Diagnosis | None:
         cause = row.cause
     if cause is None and reason.startswith("OutOf"):
         cause = causes.NODE_REJECTED
+    if cause is None and reason.startswith("Provider") and pod.status.phase == "Failed":
+        said = provider_wording(message)
+        lasts = said and said.cause is causes.POD_UNSUPPORTED
+        cause = causes.NODE_REFUSED_SPEC if lasts else causes.NODE_REJECTED
     if cause is causes.DEADLINE_EXCEEDED and pod.spec.active_deadline_seconds:
         evidence = f"{evidence} of {pod.spec.active_deadline_seconds}s"
     return _ended(cause, evidence) if cause else None
@@ -184,17 +233,30 @@ def _disrupting(event: Event) -> Cause | None:
     return _DISRUPTION_EVENTS.get(event.reason)
 
 
-def _bad_exits(pod: Pod) -> list[tuple[str, Terminated]]:
-    """The containers whose ending fails the pod. A sidecar's never does."""
-    if pod.status.phase != "Failed" and pod.spec.restart_policy in ("Always", "OnFailure"):
-        return []
-    return [
+def _bad_exits(pod: Pod, roles: Roles) -> list[tuple[str, Terminated]]:
+    """The containers whose ending fails the pod. A native sidecar's never does."""
+    exits = [
         (status.name, ended)
         for status in pod.statuses
         if (ended := status.state.terminated)
         and ended.exit_code != 0
         and not pod.is_sidecar(status.name)
     ]
+    if not exits or pod.status.phase == "Failed":
+        return exits
+    # The work goes on without a helper, and may yet fail or succeed by itself.
+    at_work = any(status.state.running and status.name in roles.main for status in pod.statuses)
+    return [
+        (name, ended)
+        for name, ended in exits
+        if not _may_be_restarted(pod, name) and (roles.is_users(name) or not at_work)
+    ]
+
+
+def _may_be_restarted(pod: Pod, name: str) -> bool:
+    container = pod.container(name)
+    policy = container.restart_policy or pod.spec.restart_policy
+    return policy in ("Always", "OnFailure") or bool(container.restart_policy_rules)
 
 
 def _ended_after_delete(pod: Pod, ended: Terminated) -> bool:

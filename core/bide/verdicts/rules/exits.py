@@ -6,7 +6,43 @@ from bide.verdicts.objects import Pod, Terminated
 from bide.verdicts.rules.wording import NETWORK_FAULT, blank_names, first_match, wording
 
 _TINY_LIMIT = "Raise the memory limit, and check its unit: 512Mi, not 512m."
+_OTHER_CPU = (
+    "The image was built for another CPU architecture, or a script lacks its #! line. Build it for "
+    "the nodes' architecture, or select nodes that match it."
+)
+UNMET_REQUIREMENT = wording(
+    causes.CONTAINER_INVALID,
+    r"requirement error|unsatisfied condition: cuda",
+    "The image needs a newer GPU driver than the node has. Use an image for an older CUDA, or "
+    "have the driver upgraded.",
+)
+# What fails in the node's own programs and files. Their words would pass for the user's mistakes.
+NODES_OWN = (
+    wording(
+        causes.START_FAILED,
+        r"unresolvable cdi|cdi device injection|inject cdi devices|nvml|unknown device"
+        r"|(device|driver|detection|ldcache) error|error gathering device information",
+        "The node's GPU driver or container toolkit is not in order, as when it lacks a CDI spec "
+        "or its GPU has changed. A new pod may start. If this repeats, have the node checked.",
+    ),
+    wording(
+        causes.START_FAILED,
+        r"error running (\w+ )?hook|prestart hook|unable to retrieve oci runtime error"
+        r"|failed to start shim|failed to resolve runtime path",
+        "A program of the node's runtime failed, such as the GPU toolkit's hook. Nothing in the "
+        "pod is wrong. If this repeats, have the node checked.",
+    ),
+    wording(
+        causes.START_FAILED,
+        r"error unpacking image|content digest|snapshot|layer not known|layer does not exist"
+        r"|image not known|error creating overlay mount|failed to mount rootfs|no such image"
+        r"|failed to get image from containerd|input/output error|structure needs cleaning",
+        "The node's own store of images is damaged, or has lost this one. The image is fine, and a "
+        "new pod pulls it again. If this repeats, have the node checked.",
+    ),
+)
 INVALID_CONTAINER = (
+    wording(causes.CONTAINER_INVALID, r"exec format error", _OTHER_CPU),
     wording(
         causes.CONTAINER_INVALID,
         r"runasnonroot|non-root policy|cannot verify user is non-root",
@@ -15,14 +51,14 @@ INVALID_CONTAINER = (
     wording(
         causes.CONTAINER_INVALID,
         r"exec: [^\n]{0,300}(not found|no such file|permission denied|is a directory)"
-        r"|executable file [^\n]{0,300}not found|no command specified|exec format error"
+        r"|executable file [^\n]{0,300}not found|no command specified"
         r"|argument list too long|exec container process",
         "Correct the container's command: it must name an executable inside the image.",
     ),
     wording(
         causes.CONTAINER_INVALID,
         r"not a directory|chdir to cwd|mount(ing|point).{0,300}read-only file system"
-        r"|must be a relative path"
+        r"|must be a relative path|invalid (mount|volume spec)|duplicate mount point"
         r"|must not (be an absolute path|contain '\.\.')|missing value for",
         "Correct the container's workingDir or volume mounts.",
     ),
@@ -42,8 +78,22 @@ INVALID_CONTAINER = (
 )
 _FLAKE = wording(causes.START_FAILED, NETWORK_FAULT, "If this repeats, look at the node's runtime.")
 
+_SUBPATH_RACE = wording(
+    causes.START_FAILED,
+    r"error mounting .{0,600}no such file or directory",
+    "What the container mounts changed as it started, as when a ConfigMap under a subPath is "
+    "edited. Run it again.",
+)
 # The runtime's own set-up can pass a low limit on one try and not on the next.
 _STARVED = wording(causes.START_FAILED, r"memory limit too low", _TINY_LIMIT)
+_START_WORDINGS = (
+    UNMET_REQUIREMENT,
+    *NODES_OWN,
+    _FLAKE,
+    _STARVED,
+    *INVALID_CONTAINER,
+    _SUBPATH_RACE,
+)
 
 _SIGNALS = {137: "SIGKILL", 143: "SIGTERM"}
 
@@ -62,10 +112,7 @@ def diagnose_exit(pod: Pod, name: str, ended: Terminated) -> Diagnosis:
         return Diagnosis(causes.OUT_OF_MEMORY, evidence, hint)
     if ended.reason in ("StartError", "ContainerCannotRun"):
         # The application never ran, so this message is the runtime's.
-        row = (
-            first_match((_FLAKE, _STARVED, *INVALID_CONTAINER), blank_names(ended.message))
-            or _FLAKE
-        )
+        row = first_match(_START_WORDINGS, blank_names(ended.message)) or _FLAKE
         return Diagnosis(row.cause, evidence + said, row.hint)
     if ended.reason in ("ContainerStatusUnknown", "Unknown"):
         hint = "The node or its runtime lost the container, as after a restart. Run it again."
@@ -74,4 +121,7 @@ def diagnose_exit(pod: Pod, name: str, ended: Terminated) -> Diagnosis:
         hint = f"Something sent {signal}. If this repeats, check memory use and liveness probes."
         return Diagnosis(causes.KILLED, evidence, hint)
     where = f"kubectl logs {pod.metadata.name or 'POD'} -c {name}"
-    return Diagnosis(causes.EXITED, evidence + said, f"See what the application said: {where}")
+    hint = f"See what the application said: {where}"
+    if "exec format error" in ended.message:
+        hint = _OTHER_CPU
+    return Diagnosis(causes.EXITED, evidence + said, hint)

@@ -8,9 +8,18 @@ from msgspec.structs import replace
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import ContainerStatus, Event, Pod, Waiting
-from bide.verdicts.rules.wording import NETWORK_FAULT, Wording, blank_names, first_match, wording
+from bide.verdicts.rules.wording import (
+    NETWORK_FAULT,
+    SERVER_FAULT,
+    THROTTLING,
+    Wording,
+    blank_names,
+    first_match,
+    wording,
+)
 
 _CLEARS = "It clears by itself."
+_MISSING = "Check the image's name and tag, and that it was pushed."
 _DENIED = (
     "Check the image's name, as registries answer a typo this way too. If it is right, give the "
     "pod an imagePullSecret that may read it."
@@ -33,8 +42,7 @@ _WORDINGS = (
     ),
     wording(
         causes.PULL_THROTTLED,
-        r"(?<![\d=])\b429\b|too ?many ?requests|rate[ -]?limit|rate exceeded|throttl|slow ?down"
-        r"|quota exceeded|exceeded (the |your )?quota|(account|data|request) limit"
+        rf"{THROTTLING}|quota exceeded|exceeded (the |your )?quota|(account|data|request) limit"
         r"|resource ?exhausted",
         f"The registry limits pulls. {_CLEARS} To avoid it, pull with credentials or through a "
         "mirror, and use imagePullPolicy: IfNotPresent.",
@@ -56,9 +64,7 @@ _WORDINGS = (
     ),
     wording(
         causes.REGISTRY_DOWN,
-        rf"{NETWORK_FAULT}|(status( code)?:?|http|code:?|<(ref|name)>:|\]:) (5\d\d|408)\b"
-        r"|internal server error|bad gateway|service unavailable|gateway time-?out|timed out"
-        r"|\btimeout\b|temporarily unavailable|registryunavailable|try again later|dial tcp"
+        rf"{NETWORK_FAULT}|{SERVER_FAULT}|timed out|\btimeout\b|registryunavailable|dial tcp"
         r"|bad record mac",
         "The registry is failing or out of reach. If this lasts, check the nodes' route to it.",
     ),
@@ -81,11 +87,23 @@ _WORDINGS = (
         "Build and push the image again with a current tool.",
     ),
     wording(
-        causes.PULL_FAILING,
+        causes.UNPACK_FAILING,
         r"failed to (extract|register) layer|content digest|failed commit|snapshot|\blease\b"
-        r"|could not fetch content|httpread(er)?seeker|failed to copy|reading blob|copying blob"
+        r"|layer not known|layer does not exist|error (committing|locating item)",
+        "The image exists, but this node failed to unpack it. If other nodes fail too, push it "
+        "again.",
+    ),
+    wording(
+        causes.PULL_FAILING,
+        r"could not fetch content|httpread(er)?seeker|failed to copy|reading blob|copying blob"
         r"|error pulling image configuration|getting credentials",
-        "The image exists, but fetching or unpacking it failed. If this lasts, push it again.",
+        "The image exists, but fetching it failed. If this lasts, push it again.",
+    ),
+    # The kubelet tries each credential, and then none. Only one that works can learn of a typo.
+    wording(
+        causes.IMAGE_MISSING,
+        r"^(?=.*(anonymous token|no basic auth credentials))(?=.*<ref>: not found)",
+        _MISSING,
     ),
     # The registry knows who asks, though Docker adds "authentication required" to this.
     wording(causes.IMAGE_FORBIDDEN, r"access to the resource is denied|or no pull access", _DENIED),
@@ -101,7 +119,7 @@ _WORDINGS = (
         r"manifest[ _]unknown|name[ _]unknown|<ref>: not found|was deleted or has expired"
         r"|(manifest for|image|repository|artifact|tag) (<\w+> )?not found"
         r"|does not exist in the registry|code = notfound .*failed to resolve",
-        "Check the image's name and tag, and that it was pushed.",
+        _MISSING,
     ),
     wording(
         causes.IMAGE_FORBIDDEN,
@@ -112,6 +130,15 @@ _WORDINGS = (
 )
 _UNEXPLAINED = wording(
     causes.PULL_FAILING, "", "Try pulling the image by hand, to see what the registry says."
+)
+_DAMAGED_STORE = wording(
+    causes.NODE_FAULTY,
+    "",
+    "The node's own store of images is damaged, and not the registry. Another node should work. "
+    "Have this one's images removed, or the node replaced.",
+)
+_BUSY_RUNTIME = wording(
+    causes.NODE_SLOW, "", "The node's runtime does not answer. If this lasts, look at the node."
 )
 _BY_REASON = {
     "InvalidImageName": _INVALID,
@@ -148,7 +175,7 @@ def diagnose_pull(
     pod: Pod, status: ContainerStatus, waiting: Waiting, events: tuple[Event, ...]
 ) -> Diagnosis | None:
     """The trouble with one waiting container's image, if it has any."""
-    image = pod.container(status.name).image or status.image
+    image = _volume_image(pod, waiting) or pod.container(status.name).image or status.image
     own = [event for event in events if _concerns(event, status.name, image)]
     failures = [event for event in own if _FAILED_EVENT.match(event.message)]
     reported = waiting.reason in _FAILING or waiting.reason in _BY_REASON
@@ -162,8 +189,8 @@ def diagnose_pull(
     if not error and failures:  # before Kubernetes 1.32, a back-off does not give its cause
         error = _error_in(failures[-1])
     row = _BY_REASON.get(waiting.reason) or _classify(f"{waiting.reason}: {error}")
-    if waiting.reason == "ImageInspectError" and row.cause.shared:
-        row = _UNEXPLAINED  # the node's own store has spoken, and not the registry
+    if waiting.reason == "ImageInspectError" and row is not _INVALID:  # no registry was asked
+        row = _BUSY_RUNTIME if row.cause is causes.REGISTRY_DOWN else _DAMAGED_STORE
     telling = failures[:4] + failures[4:][-4:]  # to read a flood of them would hold up other pods
     alike = [e.first_seen for e in telling if _classify(_error_in(e)).cause == row.cause]
     detail = excerpt(_WRAPPERS.sub("", error), 400) or waiting.reason
@@ -180,6 +207,13 @@ def diagnose_pull(
         subject=excerpt(image, 300),
         since=min(filter(None, alike), default=None),
     )
+
+
+def _volume_image(pod: Pod, waiting: Waiting) -> str:
+    """The image of a volume, if that is what the container's status is about."""
+    mounted = [volume.image.reference for volume in pod.spec.volumes if volume.image]
+    named = _IMAGE_IN_EVENT.search(waiting.message) if mounted else None
+    return next((image for image in mounted if named and _same_image(named[1], image)), "")
 
 
 def _error_in(failure: Event) -> str:

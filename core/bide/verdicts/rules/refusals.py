@@ -11,7 +11,15 @@ from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.objects import Status
 from bide.verdicts.quota import parse_refusal
-from bide.verdicts.rules.wording import NETWORK_FAULT, Wording, blank_names, first_match, wording
+from bide.verdicts.rules.wording import (
+    NETWORK_FAULT,
+    SERVER_FAULT,
+    THROTTLING,
+    Wording,
+    blank_names,
+    first_match,
+    wording,
+)
 
 _CLEARS = "This clears by itself. Repeat the call."
 _UNAVAILABLE = wording(
@@ -53,6 +61,12 @@ _WORDINGS = (
         causes.API_UNAVAILABLE,
         r"failed calling (admission )?webhook",
         "An admission webhook is not answering. Repeat the call; if this lasts, tell its owner.",
+    ),
+    wording(
+        causes.REFUSED,
+        r"unable to find annotation|security context constraint: \[\]|no providers available to",
+        "OpenShift annotates a new namespace some seconds after it is made. Repeat the call; if "
+        "this lasts, check the namespace's openshift.io/sa.scc annotations.",
     ),
     _TOO_LARGE,
     _UNSETTLED,
@@ -105,6 +119,12 @@ _WORDINGS = (
 )
 _BY_CODE = {
     400: _INVALID,
+    401: wording(
+        causes.REFUSED,
+        "",
+        "The API server does not accept the caller's token, which may have expired. Repeat the "
+        "call with a fresh one.",
+    ),
     405: _INVALID,
     409: _UNAVAILABLE,
     408: _UNAVAILABLE,
@@ -124,7 +144,13 @@ _FULL = re.compile(r"\bexceeded quota\b", re.IGNORECASE)
 # A new namespace gets this account a moment after it is made.
 _DEFAULT_ACCOUNT = re.compile(r'serviceaccount "default" not found|account \S+/default was not')
 # A webhook that could not do its check may say so in the form of a denial.
-_FAILED_CHECK = re.compile(r"context deadline exceeded|dial tcp|connection refused|i/o timeout")
+_FAILED_CHECK = wording(
+    causes.REFUSED,
+    rf"{NETWORK_FAULT}|{SERVER_FAULT}|{THROTTLING}|dial tcp|no such host|timed out|etcdserver:"
+    r"|not (yet )?(synced|synchronized)|cache is not started|not yet ready",
+    "The webhook could not make its check, and that may pass. Repeat the call; if this lasts, tell "
+    "the webhook's owner.",
+)
 
 
 def diagnose_refusal(status: Status) -> Diagnosis:
@@ -162,7 +188,9 @@ def _diagnose_denial(code: int, words: str) -> Wording:
         return _THROTTLED
     if _UNSETTLED.pattern.search(words):
         return _UNSETTLED
-    return _UNKNOWN if _FAILED_CHECK.search(words) else _DENIED
+    # A ValidatingAdmissionPolicy calls nothing, so such words would be its author's.
+    failed = "admission webhook" in words and _FAILED_CHECK.pattern.search(words)
+    return _FAILED_CHECK if failed or "not yet synced to use" in words else _DENIED
 
 
 def _diagnose_quota(message: str, evidence: str) -> Diagnosis:

@@ -3,13 +3,17 @@
 import re
 
 from bide.verdicts import causes
-from bide.verdicts.diagnosis import Diagnosis, Observation, excerpt
-from bide.verdicts.objects import Event, Pod, epoch
+from bide.verdicts.diagnosis import Diagnosis, NodeFacts, Observation, excerpt
+from bide.verdicts.objects import Condition, Event, Pod, epoch
 from bide.verdicts.rules.yunikorn import SCHEDULER, diagnose_yunikorn
 
 _CLAIM_MISSING = re.compile(r'persistentvolumeclaim "[^"]*" (not found|is being deleted)')
 _CLAIM_PENDING = re.compile(
     r"unbound (immediate )?PersistentVolumeClaims|waiting for ephemeral volume|VolumeBinding"
+)
+_PROVISIONING = (
+    "The volume is being provisioned. If this lasts, the claim's own Events say why, as for a "
+    "storage class or an access mode that is not offered: kubectl describe pvc"
 )
 # What a node may stop saying when other pods end.
 _OCCUPIED = re.compile(
@@ -35,6 +39,20 @@ _HELD_BACK = re.compile(
     r"|had enough resources, had a required offering|and the required offering (met|had) the"
     r"|nodepool requirements filtered out all available instance types|reserved offering"
 )
+# Lasting reasons that the facts about Nodes leave out.
+_BEYOND_THE_FACTS = re.compile(
+    r"volume node affinity|PersistentVolume's node affinity|no available volume zone"
+    r"|didn't find available persistent volumes|pod affinity rules|does not exist"
+    r"|missing required label"
+)
+_UNSUPPORTED = "Pod not supported on Fargate"
+# Fargate says the same of a claim that is not there or not bound yet, and starts the pod later.
+_FARGATE_CLAIM = re.compile(r"persistentvolumeclaims? \S{1,300} not found|not bound", re.IGNORECASE)
+_NO_DEVICE_CLAIM = re.compile(
+    r'(resource ?claim( ?template)?) "[^"]*":? (\S{1,100} "[^"]*" )?not found'
+    r"|could not find ResourceClaim",
+    re.IGNORECASE,
+)
 _PROGRESS = ("TriggeredScaleUp", "Nominated")
 _SETBACKS = ("NotTriggerScaleUp", "FailedScaleUp")
 
@@ -51,22 +69,17 @@ def diagnose_scheduling(observation: Observation, pod: Pod) -> Diagnosis | None:
     if pod.spec.scheduler_name == SCHEDULER and (found := diagnose_yunikorn(observation, pod)):
         return found
     if scheduled is None:
-        scheduler = pod.spec.scheduler_name or "the scheduler"
-        return Diagnosis(
-            causes.SCHEDULING,
-            excerpt(f"{scheduler} has not placed the pod yet"),
-            "If this lasts, check that the scheduler is running.",
-            since=epoch(pod.metadata.creation_timestamp),
-        )
+        return _diagnose_unanswered(pod, observation.events)
 
     message = scheduled.message[:8000]
     evidence = excerpt(message or scheduled.reason)
+    if found := _diagnose_fargate(message) or _diagnose_device_claim(message):
+        return found
     if _CLAIM_MISSING.search(message):
         hint = "Create the claim in the pod's namespace, or correct its name."
         return Diagnosis(causes.CLAIM_MISSING, evidence, hint)
     if _CLAIM_PENDING.search(message):
-        hint = "The volume is being provisioned. If this lasts, check the claim's storage class."
-        return Diagnosis(causes.VOLUME_PENDING, evidence, hint)
+        return Diagnosis(causes.VOLUME_PENDING, evidence, _PROVISIONING)
     if scheduled.reason == "SchedulerError":
         return Diagnosis(causes.SCHEDULER_ERROR, evidence, "See the scheduler's log.")
 
@@ -79,12 +92,13 @@ def diagnose_scheduling(observation: Observation, pod: Pod) -> Diagnosis | None:
     held_back = autoscaler and (
         autoscaler.reason == "FailedScaleUp" or _HELD_BACK.search(autoscaler.message[:8000])
     )
-    if held_back or pod.status.nominated_node_name or _is_busy(pod, scheduled.reason, message):
+    facts = observation.nodes
+    if held_back or pod.status.nominated_node_name or _is_busy(pod, scheduled, facts):
         hint = f"The pod{asks} starts when others end or nodes are added."
         return Diagnosis(causes.CLUSTER_BUSY, evidence, hint)
     hint = (
-        f"The pod{asks} fits no present node. Check its requests, node selector and tolerations, "
-        "or add a node that suits it."
+        f"The pod{asks} fits no present node{facts.misfit and f': {facts.misfit}'}. Check its "
+        "requests, node selector and tolerations, or add a node that suits it."
     )
     return Diagnosis(causes.NO_NODE_FITS, evidence, hint)
 
@@ -94,16 +108,61 @@ def _from_autoscaler(event: Event) -> bool:
     return karpenter or event.reason in _PROGRESS + _SETBACKS
 
 
-def _is_busy(pod: Pod, reason: str, message: str) -> bool:
-    """A full node and one that is too small give the same first sentence. The tail differs."""
-    filters, _, preemption = message.partition("preemption:")
+def _diagnose_unanswered(pod: Pod, events: tuple[Event, ...]) -> Diagnosis:
+    """A pod on which no scheduler has set a condition. Some write only Events."""
+    scheduler = pod.spec.scheduler_name or "the scheduler"
+    evidence = excerpt(f"{scheduler} has not placed the pod yet")
+    hint = "If this lasts, check that the scheduler is running."
+    reasons = ("FailedScheduling", "FailedResourceClaimCreation")
+    if said := next((event for event in reversed(events) if event.reason in reasons), None):
+        message = said.message[:8000]
+        on_fargate = _diagnose_fargate(message) if "fargate" in scheduler else None
+        if found := on_fargate or _diagnose_device_claim(message):
+            return found
+        evidence = f"{evidence}: {excerpt(message)}"
+        hint = "The scheduler keeps trying. If this lasts, mend what its message names."
+    return Diagnosis(
+        causes.SCHEDULING, evidence, hint, since=epoch(pod.metadata.creation_timestamp)
+    )
+
+
+def _diagnose_fargate(message: str) -> Diagnosis | None:
+    if not message.startswith(_UNSUPPORTED):
+        return None
+    if _FARGATE_CLAIM.search(message):
+        hint = (
+            "Fargate goes on saying this for ten minutes or more after the claim is there. If it "
+            "lasts longer, check the claim's name, and that it is bound to an EFS volume."
+        )
+        return Diagnosis(causes.VOLUME_PENDING, excerpt(message), hint)
+    hint = "Fargate never runs such a pod. Remove what the message names, or run it on a node."
+    return Diagnosis(causes.POD_UNSUPPORTED, excerpt(message), hint)
+
+
+def _diagnose_device_claim(message: str) -> Diagnosis | None:
+    if not _NO_DEVICE_CLAIM.search(message):
+        return None
+    hint = "Create the ResourceClaim or its template in the pod's namespace, or correct its name."
+    return Diagnosis(causes.CLAIM_MISSING, excerpt(message), hint)
+
+
+def _is_busy(pod: Pod, scheduled: Condition, facts: NodeFacts) -> bool:
+    """Whether the pod only waits for its turn.
+
+    A full node and one that is too small give the same first sentence. The tail differs only from
+    Kubernetes 1.34 on, so the Nodes decide where they are known.
+    """
+    filters, _, preemption = scheduled.message[:8000].partition("preemption:")
     if _HELD_BY_OTHERS.search(filters):
         return True
-    if "nodes are available" in preemption:
-        return bool(_WOULD_FIT.search(preemption))
     # Other schedulers keep queues, and a pod in one is simply waiting for its turn.
-    queued = reason != "Unschedulable" or pod.spec.scheduler_name not in ("", "default-scheduler")
-    return queued or bool(_OCCUPIED.search(filters))
+    is_default = pod.spec.scheduler_name in ("", "default-scheduler")
+    tried_preemption = "nodes are available" in preemption
+    if not tried_preemption and (scheduled.reason != "Unschedulable" or not is_default):
+        return True
+    if facts.could_fit is False or (facts.could_fit and not _BEYOND_THE_FACTS.search(filters)):
+        return facts.could_fit
+    return bool(_WOULD_FIT.search(preemption) if tried_preemption else _OCCUPIED.search(filters))
 
 
 def _requests(pod: Pod) -> str:

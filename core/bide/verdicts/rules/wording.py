@@ -79,3 +79,13 @@ NETWORK_FAULT = (
     r"|temporary failure|transport is closing|code = (unavailable|canceled|aborted)"
     r"|use of closed network"
 )
+# How a server says that it cannot serve for now, and that the caller asks too often.
+SERVER_FAULT = (
+    r"(status ?(code)?:?|http|code:?|error|response|<(ref|name)>:|\]:)[ =](5\d\d|408)\b"
+    r"|internal server error|bad gateway|service ?unavailable|gateway time-?out"
+    r"|temporarily unavailable|try again later"
+)
+THROTTLING = (
+    r"(?<![\d=])\b429\b|too ?many ?requests|rate[ -]?limit|rate exceeded|throttl|slow ?down"
+    r"|reduce your request rate|request ?limit ?exceeded|server ?(is )?busy"
+)
