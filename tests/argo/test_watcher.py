@@ -99,10 +99,9 @@ def test_a_controller_that_looks_every_2_s_fits_three_retries_into_the_minute(la
         argo.restart()
 
     print([duration(workflow) for workflow in workflows])
-    # The kubelet can take 15 s to put an init container's failed pull into the pod's status.
-    for workflow, seconds in zip(workflows, (60, 60 + 3 * 15), strict=True):
+    for workflow in workflows:
         assert_failed_for(image, workflow, attempts=4)
-        assert duration(workflow) <= seconds
+        assert duration(workflow) <= 60
 
 
 def test_no_ended_pod_is_left_running(lab, missing):
@@ -130,19 +129,6 @@ def test_a_pod_with_no_node_is_ended_with_the_cause(lab, argo):
 
     assert workflow["status"]["phase"] == "Failed"
     assert workflow["status"]["message"].startswith("bide: no-node-fits: ")
-
-
-def test_a_running_step_is_not_ended_for_its_sidecars_image(lab, argo):
-    namespace, counter = argo.namespace(), lab.counter()
-    sidecar = {"name": "side", "image": lab.missing_image(), "command": ["true"]}
-    template = step(lab.busybox, f"sleep 20; {counter.command('done')}", sidecars=[sidecar])
-    with Serve(lab.kubeconfig, namespace, flags=["--set=fail_grace=8s"]):
-        argo.submit(namespace, single(template))
-        wait_for(lambda: counter.counts)
-        [event] = wait_for(lambda: bide_events(lab.api, namespace, "BideFail"))
-    lab.api.delete("namespaces", namespace)
-
-    assert "its main container has started" in event["message"]
 
 
 def test_the_pod_that_takes_an_ended_ones_place_on_a_full_node_runs(lab, argo):

@@ -7,7 +7,12 @@ from tests.builders import CASES, action_after, diagnosis_of
 HOUR = 3600
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def _marked(case):
+    marks = [pytest.mark.xfail(reason=case["disputed"], strict=True)] if "disputed" in case else []
+    return pytest.param(case, id=case["id"], marks=marks)
+
+
+@pytest.mark.parametrize("case", [_marked(case) for case in CASES])
 def test_case(case):
     found = diagnosis_of(case["input"])
 

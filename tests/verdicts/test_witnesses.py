@@ -4,6 +4,8 @@ import pytest
 
 from bide import History, Policy, decide, diagnose, observe
 from bide.verdicts.clocks import Clocks
+from bide.verdicts.judge import Judge
+from bide.verdicts.policy import SitePolicy
 from tests.builders import (
     IMAGE,
     T0,
@@ -97,3 +99,20 @@ DRAINED = [{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByE
 )
 def test_flytekits_report_counts_only_for_the_connectors_own_exit(cause, status, fields):
     assert cause_of(pod(status, phase="Failed", **{"meta": OURS} | fields)) == cause
+
+
+def test_an_event_counts_at_once_only_after_the_status_of_another_of_the_runs_pods():
+    judge = Judge(SitePolicy())
+
+    def verdict(uid, run, status, at):
+        meta = {"uid": uid, "ownerReferences": [{"uid": run}]}
+        told = event("Failed", MISSING, at)
+        told["involvedObject"]["uid"] = uid
+        [seen] = observe(pod(status, meta=meta), told)
+        return judge.judge(seen, History(), T0 + at).verdict.action
+
+    creating = waiting("ContainerCreating")
+    assert verdict("told", "run", creating, 0) == verdict("told-too", "run", creating, 50) == "wait"
+    assert verdict("first", "run", waiting("ErrImagePull", "manifest unknown"), 100) == "wait"
+    assert verdict("retry", "run", creating, 140) == "fail"
+    assert verdict("other", "another-run", creating, 140) == "wait"

@@ -285,7 +285,7 @@ def test_a_server_whose_clock_is_wrong_keeps_the_clusters_time(bare_sandbox, sta
 def test_replacements_are_counted_across_pods_and_restarts(stage, serve):
     """A node that cannot start the pod: two new pods, and then the cause."""
     stuck = waiting("CreateContainerError", "context deadline exceeded")
-    with serve("--set=config_grace=0s") as server:
+    with serve("--set=config_grace=0s", "--set=start_wait=2s") as server:
         for _ in range(2):
             stage.pod("p", stuck)
             until(lambda: stage.get("p") is None)

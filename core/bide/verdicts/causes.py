@@ -58,12 +58,14 @@ REGISTRY_UNKNOWN = _wait(
 )
 PULL_FAILING = _wait("pull-failing", "Pulls fail, and nothing says why.", "pull_grace")
 UNPACK_FAILING = _one_nodes(
-    "unpack-failing", "The node fails to unpack the image.", "config_grace", "pull_grace"
+    "unpack-failing", "The node fails to unpack the image.", "fail_grace", "pull_grace"
 )
 
 # Containers, volumes and the node.
-CONFIG_MISSING = _wait("config-missing", "A Secret, ConfigMap or key is absent.", "config_grace")
-CLAIM_MISSING = _wait("claim-missing", "A claim, or its storage, is absent.", "config_grace")
+CONFIG_MISSING = _wait(
+    "config-missing", "A Secret, ConfigMap, key or the like is absent.", "config_grace"
+)
+CLAIM_MISSING = _wait("claim-missing", "A volume claim is absent.", "config_grace")
 CONTAINER_INVALID = _cause("container-invalid", "The container can never start as written.")
 CONTAINER_UNSTARTABLE = _wait(
     "container-unstartable", "The runtime rejects the command, user or mounts.", "fail_grace"
@@ -79,14 +81,18 @@ POD_UNSUPPORTED = _wait(
     "pod-unsupported", "A scheduler, provider or driver can never run the pod.", "fail_grace"
 )
 VOLUME_PENDING = _wait("volume-pending", "A volume is not yet bound or mounted.", "start_wait")
+VOLUME_MISSING = _wait("volume-missing", "The storage behind a volume is gone.", "fail_grace")
 VOLUME_DENIED = _wait("volume-denied", "The storage refuses access.", "unknown_wait")
 NODE_SLOW = _one_nodes(
-    "node-slow", "The node's runtime or network cannot start the pod yet.", "config_grace"
+    "node-slow",
+    "The node's runtime or network cannot start the pod yet.",
+    "config_grace",
+    "start_wait",
 )
 NODE_FAULTY = _one_nodes(
     "node-faulty", "Something on this node is broken, such as its image store.", "fail_grace"
 )
-NODE_DISK_FULL = _one_nodes("node-disk-full", "The node has no room to pull.", "config_grace")
+NODE_DISK_FULL = _one_nodes("node-disk-full", "The node has no room to pull.", "fail_grace")
 NODE_SILENT = _cause("node-silent", "The node of a pod at work does not report.", Action.WAIT)
 
 # The engine's containers, and injected ones.

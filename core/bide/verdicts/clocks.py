@@ -113,6 +113,12 @@ class SharedClocks:
         reports[key] = (first, max(last, now))
         return first
 
+    def has_seen(self, pod: Pod, clock: str, now: float) -> bool:
+        """Whether a pod of this run has lately had this trouble, with the same credentials."""
+        cause, _, image = clock.partition(" ")
+        report = self._runs.get(_run(pod), {}).get((cause, image, _credentials(pod)))
+        return report is not None and now - report[1] < _SHELF_LIFE
+
     def withdraw(self, pod: Pod, image: str) -> None:
         """The image has turned up after all."""
         reports = self._runs.get(_run(pod), {})

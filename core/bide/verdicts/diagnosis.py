@@ -90,6 +90,8 @@ class Diagnosis(Struct, frozen=True, gc=False):
     subject: str = ""
     # When the evidence says that the trouble began, if it does.
     since: float | None = None
+    # What the trouble is if an Event is right, which the pod's status has yet to bear out.
+    presumed: "Diagnosis | None" = None
 
     @property
     def clock(self) -> str:

@@ -131,6 +131,10 @@ class Judge:
 
         The trouble's start is read from the history's clocks, unless `history.since` gives it.
         """
+        # A retry need not wait for its status, if that of an earlier pod has said the same.
+        presumed = diagnosis.presumed
+        if presumed and self.shared.has_seen(pod, presumed.clock, now):
+            diagnosis = diagnosis if presumed.cause.name in task.unshared else presumed
         annotations = pod.metadata.annotations
         stored = annotations.get(POLICY_ANNOTATION) if policy is None else policy
         in_force, problem = self._site.resolve_stored(stored) if stored else self._default

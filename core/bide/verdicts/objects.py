@@ -144,7 +144,12 @@ class Waiting(Fields, frozen=True):
     @property
     def is_routine(self) -> bool:
         """Whether the container only waits for its turn, or for the kubelet to finish."""
-        return self.reason in ("ContainerCreating", "PodInitializing", "")
+        return self.reason in (
+            "ContainerCreating",
+            "PodInitializing",
+            "",
+            "RestartingAllContainers",
+        )
 
 
 class Running(Fields, frozen=True):

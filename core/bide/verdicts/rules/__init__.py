@@ -81,9 +81,12 @@ def _explained(progress: Diagnosis, pod: Pod, roles: Roles, events: tuple[Event,
 
 
 def _with_warning(found: Diagnosis, events: tuple[Event, ...]) -> Diagnosis:
-    """The diagnosis, quoting the last Warning that no rule knows. That changes no verdict."""
+    """The diagnosis, quoting the last Warning that no rule has used. That changes no verdict."""
     for event in reversed(events):
-        known = event.reason in _KNOWN_WARNINGS or event.reason.startswith(REASON_PREFIX)
+        # A volume that a sidecar serves can fail after that sidecar has started.
+        is_news = event is events[-1] and event.reason in PREPARATION_REASONS
+        known = event.reason in _KNOWN_WARNINGS and not (is_news and found.cause.routine)
+        known = known or event.reason.startswith(REASON_PREFIX)
         if event.type == "Warning" and not known:
             quoted = excerpt(f"{event.reason}: {event.message}", 400)
             if quoted in found.evidence:

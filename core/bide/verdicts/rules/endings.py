@@ -38,7 +38,8 @@ KUBELET_ENDINGS = tuple(
         (causes.STORAGE_LIMIT, r"^Usage of EmptyDir volume "),
         (causes.DEADLINE_EXCEEDED, r"^Pod was active on the node longer than the specified"),
         (causes.NODE_REFUSED_SPEC, _REJECTED + r"Allocate failed due to .*invalid request"),
-        (causes.NODE_REFUSED_SPEC, _REJECTED + r"(forbidden sysctl|SMT Alignment Error)"),
+        (causes.NODE_REFUSED_SPEC, _REJECTED + r"(forbidden sysctl|SMT Alignment Error: req)"),
+        (causes.NODE_REFUSED_SPEC, _REJECTED + r"(Init container \S+ may not|pod rejected, sum)"),
         (
             causes.NODE_REFUSED_SPEC,
             _REJECTED
@@ -46,7 +47,7 @@ KUBELET_ENDINGS = tuple(
         ),
         (
             causes.EVICTED_OVER_REQUEST,
-            r"^The node was low on resource: memory\. .*Container \S+ was using \w+, "
+            r"^The node was low on resource: memory\. .*(Container|Pod) \S+ was using \w+, "
             r"(which exceeds its request of|request is) [1-9]",
         ),
         (causes.EVICTED, _REJECTED + r"The node (was low on resource|had condition): "),
@@ -55,6 +56,7 @@ KUBELET_ENDINGS = tuple(
         (causes.NODE_LOST, _REJECTED + r"Node is (in progress of )?shutting"),
         (causes.NODE_LOST, r"^Node \S+ which was running pod \S+ is unresponsive"),
         (causes.PREEMPTED, r"^Preempted in order to admit critical pod"),
+        (causes.NODE_REJECTED, _REJECTED + r"SMT Alignment Error: not enough"),
         (causes.NODE_REJECTED, _REJECTED + r"Node didn't have enough resource: "),
         (causes.NODE_REJECTED, _REJECTED + r"(Allocate failed due to |Predicate \w+ failed)"),
         (causes.NODE_REJECTED, _REJECTED + r"Resources cannot be allocated with Topology locality"),
@@ -76,7 +78,7 @@ _BY_REASON = {
         ),
         (
             causes.NODE_REFUSED_SPEC,
-            "SysctlForbidden SMTAlignmentError PodOSNotSupported PodLevelResourcesNotSupported "
+            "SysctlForbidden PodOSNotSupported PodLevelResourcesNotSupported "
             "PodOSSelectorNodeLabelDoesNotMatch SupplementalGroupsPolicyNotSupported AppArmor",
         ),
     )
@@ -92,6 +94,7 @@ _DISRUPTION_EVENTS = {
     "TaintManagerEviction": causes.NODE_LOST,
     "NodeNotReady": causes.NODE_LOST,
     "Evicted": causes.EVICTED,
+    "DeviceTaintManagerEviction": causes.EVICTED,
     "ScaleDown": causes.EVICTED,
 }
 # A device's count can drop for a moment. The node's CPUs and memory cannot.
@@ -244,6 +247,8 @@ def _bad_exits(pod: Pod, roles: Roles) -> list[tuple[str, Terminated]]:
     ]
     if not exits or pod.status.phase == "Failed":
         return exits
+    if (restarting := pod.condition("AllContainersRestarting")) and restarting.status == "True":
+        return []
     # The work goes on without a helper, and may yet fail or succeed by itself.
     at_work = any(status.state.running and status.name in roles.main for status in pod.statuses)
     return [

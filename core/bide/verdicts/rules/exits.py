@@ -40,6 +40,12 @@ NODES_OWN = (
         "The node's own store of images is damaged, or has lost this one. The image is fine, and a "
         "new pod pulls it again. If this repeats, have the node checked.",
     ),
+    wording(
+        causes.START_FAILED,
+        r"transport endpoint is not connected|stale (nfs )?file handle|failed to prepare subpath",
+        "One of the pod's mounts has broken on its node, and a new pod gets new ones. If this "
+        "repeats, check the volume's driver and the subPath.",
+    ),
 )
 INVALID_CONTAINER = (
     wording(causes.CONTAINER_INVALID, r"exec format error", _OTHER_CPU),
@@ -59,7 +65,7 @@ INVALID_CONTAINER = (
         causes.CONTAINER_INVALID,
         r"not a directory|chdir to cwd|mount(ing|point).{0,300}read-only file system"
         r"|must be a relative path|invalid (mount|volume spec)|duplicate mount point"
-        r"|must not (be an absolute path|contain '\.\.')|missing value for",
+        r"|must not (be an absolute path|contain <name>)|missing value for|recursive read-only",
         "Correct the container's workingDir or volume mounts.",
     ),
     wording(

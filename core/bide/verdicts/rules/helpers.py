@@ -38,7 +38,8 @@ _WORDINGS = (
     wording(
         causes.HELPER_DISRUPTED,
         rf"{NETWORK_FAULT}|{SERVER_FAULT}|internal ?error|request ?timeout|etcdserver:"
-        r"|not read from or written to|currently unable to|server not initialized",
+        r"|not read from or written to|currently unable to|server not initialized"
+        r"|did not provide the number of bytes|incompletebody",
         "A service that it calls, such as the artifact store, was failing or out of reach. Run it "
         "again. If this repeats, check that service and its address.",
     ),
@@ -71,6 +72,7 @@ _WORDINGS = (
         r"|need to configure|malformed|unmarshal|failed to parse|http response to https",
         "Correct the setting that the message names.",
     ),
+    wording(causes.HELPER_FAILED, r"failed to (put|upload)", _UNKNOWN),
 )
 
 
@@ -91,7 +93,10 @@ def diagnose_any_exit(pod: Pod, roles: Roles, name: str, ended: Terminated) -> D
 def whose(found: Diagnosis, roles: Roles, name: str) -> Diagnosis:
     """The diagnosis, with a hint that says whose the container is, if it is not the user's."""
     owner = roles.whose(name)
-    return replace(found, hint=f"{owner} {found.hint}".rstrip()) if owner else found
+    if not owner:
+        return found
+    presumed = found.presumed and whose(found.presumed, roles, name)
+    return replace(found, hint=f"{owner} {found.hint}".rstrip(), presumed=presumed)
 
 
 def _diagnose_own_exit(

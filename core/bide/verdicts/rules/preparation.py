@@ -15,7 +15,8 @@ from bide.verdicts.rules.wording import (
 
 CONFIG_MISSING = wording(
     causes.CONFIG_MISSING,
-    r"(secret|configmap)s? <name> not found|couldn't find key|non-existent (secret|config) key",
+    r"(secret|configmap)s? <name> not found|couldn't find key|non-existent (secret|config) key"
+    r"|key <name> not found in file",
     "Create it in the pod's namespace, or correct the name in the pod.",
 )
 _PASSING = f"{NETWORK_FAULT}|{SERVER_FAULT}|{THROTTLING}"
@@ -85,14 +86,21 @@ _VOLUME_WORDINGS = (
         "names in the volume. A new grant can take some minutes.",
     ),
     wording(
-        causes.CLAIM_MISSING,
-        r"\b(bucket|volume|disk|share|file ?system) (<\w+> )?(does not|doesn't) exist"
-        r"|nosuchbucket|reason given by server: no such file",
+        causes.VOLUME_MISSING,
+        r"\b(bucket|volume|disk|share|file ?system) (<\w+> )?(does not|doesn't) exist|nosuchbucket"
+        r"|could not find disk|resourcenotfound|sharenotfound",
         "The storage behind the volume does not exist. Create it, or correct its name.",
     ),
     wording(
+        causes.CONFIG_MISSING,
+        r"reason given by server: no such file",
+        "The NFS server has no such path. Create it, or correct the volume.",
+    ),
+    wording(
         causes.POD_UNSUPPORTED,
-        r"code = invalidargument|not supported by driver|no volume plugin matched"
+        r"code = invalidargument desc = .{0,600}?(not supported|unsupported|invalid|missing|must "
+        r"|required|not provided|unknown flag|incorrect usage|is empty|be empty)"
+        r"|not supported by driver|no volume plugin matched"
         r"|has volumemode \w+, but is specified in",
         "The driver rejects the volume as written. Correct the attribute that the message names.",
     ),
@@ -105,6 +113,11 @@ _SANDBOX_SLOW = wording(
     "and network plugin.",
 )
 _SANDBOX_WORDINGS = (
+    wording(
+        causes.NODE_SLOW,
+        r"^failed to prepare dynamic resources",
+        "The driver of the pod's devices is not ready on the node. If this lasts, see its log.",
+    ),
     wording(
         causes.NODE_SLOW,
         r"assign an ip|no (ip )?addresses|no available (ip|address)|allocate (an )?(ip|for range)"
@@ -126,6 +139,11 @@ _SANDBOX_WORDINGS = (
     ),
     wording(causes.NODE_SLOW, _PASSING, _SANDBOX_SLOW.hint),
     wording(
+        causes.NODE_FAULTY,
+        r"already exists|file exists|no space left on device",
+        "Something that a failed try left on the node is in the way. A new pod starts clean.",
+    ),
+    wording(
         causes.CONFIG_MISSING,
         r"cannot find a (<name>|network)|cannot find (get )?a network",
         "Create the NetworkAttachmentDefinition that the pod names, or correct its name.",
@@ -143,7 +161,12 @@ _SANDBOX_WORDINGS = (
 )
 
 _VOLUME_REASONS = ("FailedMount", "FailedAttachVolume", "FailedMapVolume")
-_SANDBOX_REASONS = ("FailedCreatePodSandBox", "NetworkNotReady", "FailedCreatePodContainer")
+_SANDBOX_REASONS = (
+    "FailedCreatePodSandBox",
+    "NetworkNotReady",
+    "FailedCreatePodContainer",
+    "FailedPrepareDynamicResources",
+)
 PREPARATION_REASONS = _VOLUME_REASONS + _SANDBOX_REASONS
 # The kubelet does these only once the volumes and the sandbox are ready.
 _LATER_REASONS = ("Pulling", "Pulled", "Created", "Started", "BackOff", "Failed")

@@ -195,18 +195,14 @@ def diagnose_pull(
     alike = [e.first_seen for e in telling if _classify(_error_in(e)).cause == row.cause]
     detail = excerpt(_WRAPPERS.sub("", error), 400) or waiting.reason
     evidence = f"container {status.name} cannot get image {excerpt(image, 300)}: {detail}"
-    if not reported:
-        # An Event is sent at once, while the status can follow some seconds later. Until it does,
-        # the Event gives the words, and the pod is treated as one that is starting.
-        unconfirmed = replace(causes.STARTING, name=row.cause.name, meaning=row.cause.meaning)
-        return Diagnosis(unconfirmed, evidence, row.hint, since=failures[-1].last_seen)
-    return Diagnosis(
-        row.cause,
-        evidence,
-        row.hint,
-        subject=excerpt(image, 300),
-        since=min(filter(None, alike), default=None),
-    )
+    since = min(filter(None, alike), default=None)
+    found = Diagnosis(row.cause, evidence, row.hint, excerpt(image, 300), since)
+    if reported:
+        return found
+    # An Event is sent at once, while the status can follow some seconds later. Until it does, the
+    # Event gives the words, and the pod is treated as one that is starting.
+    unconfirmed = replace(causes.STARTING, name=row.cause.name, meaning=row.cause.meaning)
+    return Diagnosis(unconfirmed, evidence, row.hint, since=failures[-1].last_seen, presumed=found)
 
 
 def _volume_image(pod: Pod, waiting: Waiting) -> str:

@@ -28,7 +28,8 @@ _UNAVAILABLE = wording(
     r"|connection to the server <name> was refused|currently unable to handle|try again later"
     r"|not yet ready to handle|caches not synchronized|internal error occurred|max retries exceeded"
     r"|no api token found|request did not complete within|unable to return a response in the time"
-    r"|the object has been modified|apiserver is shutting down|an error on the server",
+    r"|the object has been modified|apiserver is shutting down|an error on the server"
+    r"|there was an error enforcing limit ranges",
     _CLEARS,
 )
 _THROTTLED = wording(causes.API_THROTTLED, r"too many requests", _CLEARS)
@@ -143,13 +144,15 @@ _VOICE = re.compile(
 _FULL = re.compile(r"\bexceeded quota\b", re.IGNORECASE)
 # A new namespace gets this account a moment after it is made.
 _DEFAULT_ACCOUNT = re.compile(r'serviceaccount "default" not found|account \S+/default was not')
-# A webhook that could not do its check may say so in the form of a denial.
+# A webhook that could not do its check, or that means "not yet", may say so as a denial.
 _FAILED_CHECK = wording(
     causes.REFUSED,
     rf"{NETWORK_FAULT}|{SERVER_FAULT}|{THROTTLING}|dial tcp|no such host|timed out|etcdserver:"
-    r"|not (yet )?(synced|synchronized)|cache is not started|not yet ready",
-    "The webhook could not make its check, and that may pass. Repeat the call; if this lasts, tell "
-    "the webhook's owner.",
+    r"|not (yet )?(synced|synchronized|cached|ready)|cache is not started|not found in (the )?cache"
+    r"|(namespace|service ?account)s? <\w+> not found|(phase|state|status) is pending"
+    r"|(try|retry) (again )?(later|in \d)|please (wait|retry)|in progress|still (being|\w+ing)\b",
+    "The webhook could not make its check, or waits for something else. Repeat the call; if this "
+    "lasts, tell the webhook's owner.",
 )
 
 

@@ -7,7 +7,9 @@ from bide.verdicts.diagnosis import Diagnosis, NodeFacts, Observation, excerpt
 from bide.verdicts.objects import Condition, Event, Pod, epoch
 from bide.verdicts.rules.yunikorn import SCHEDULER, diagnose_yunikorn
 
-_CLAIM_MISSING = re.compile(r'persistentvolumeclaim "[^"]*" (not found|is being deleted)')
+_CLAIM_MISSING = re.compile(
+    r'persistentvolumeclaim "[^"]*" (not found|is being deleted|bound to non-existent)'
+)
 _CLAIM_PENDING = re.compile(
     r"unbound (immediate )?PersistentVolumeClaims|waiting for ephemeral volume|VolumeBinding"
 )
@@ -18,14 +20,16 @@ _PROVISIONING = (
 # What a node may stop saying when other pods end.
 _OCCUPIED = re.compile(
     r"Insufficient |Too many pods|free ports|anti-affinity rules|topology spread constraints"
-    r"|exceed max volume count|ReadWriteOncePod"
+    r"|exceed max volume count|ReadWriteOncePod|had no available disk"
 )
-# Devices and storage that other pods hold. Preemption frees none of them, so the scheduler calls it
+# Devices and storage that other pods hold, and a gang that is not whole.
+# Preemption frees none of them, so the scheduler calls it
 # unhelpful. The words are the same if no node has such a device, and the longer wait is safer.
 _HELD_BY_OTHERS = re.compile(
     r"cannot allocate all claims|resourceclaim (in use|not available on the node)"
     r"|is in the process of being allocated|timed out trying to allocate devices"
-    r"|did not have enough free storage"
+    r"|did not have enough free storage|didn't find available persistent volumes"
+    r"|resourceclaim cannot be allocated|rejected due to timeout after waiting"
 )
 # The scheduler tried preemption on some node, so the pod would fit there once it is empty.
 _WOULD_FIT = re.compile(r"No (preemption )?victims found|Insufficient |Too many pods")
@@ -42,10 +46,12 @@ _HELD_BACK = re.compile(
 # Lasting reasons that the facts about Nodes leave out.
 _BEYOND_THE_FACTS = re.compile(
     r"volume node affinity|PersistentVolume's node affinity|no available volume zone"
-    r"|didn't find available persistent volumes|pod affinity rules|does not exist"
-    r"|missing required label"
+    r"|pod affinity rules|does not exist|missing required label"
 )
-_UNSUPPORTED = "Pod not supported on Fargate"
+_UNSUPPORTED = re.compile(
+    r"Pod not supported( on Fargate)?:|requirements exceed the max Fargate"
+    r"|Pod does not have profile label"
+)
 # Fargate says the same of a claim that is not there or not bound yet, and starts the pod later.
 _FARGATE_CLAIM = re.compile(r"persistentvolumeclaims? \S{1,300} not found|not bound", re.IGNORECASE)
 _NO_DEVICE_CLAIM = re.compile(
@@ -73,7 +79,7 @@ def diagnose_scheduling(observation: Observation, pod: Pod) -> Diagnosis | None:
 
     message = scheduled.message[:8000]
     evidence = excerpt(message or scheduled.reason)
-    if found := _diagnose_fargate(message) or _diagnose_device_claim(message):
+    if found := _diagnose_fargate(message, scheduled.reason) or _diagnose_device_claim(message):
         return found
     if _CLAIM_MISSING.search(message):
         hint = "Create the claim in the pod's namespace, or correct its name."
@@ -126,8 +132,8 @@ def _diagnose_unanswered(pod: Pod, events: tuple[Event, ...]) -> Diagnosis:
     )
 
 
-def _diagnose_fargate(message: str) -> Diagnosis | None:
-    if not message.startswith(_UNSUPPORTED):
+def _diagnose_fargate(message: str, reason: str = "") -> Diagnosis | None:
+    if reason != "POD_UNSUPPORTED_ON_FARGATE" and not _UNSUPPORTED.search(message):
         return None
     if _FARGATE_CLAIM.search(message):
         hint = (
@@ -143,7 +149,7 @@ def _diagnose_device_claim(message: str) -> Diagnosis | None:
     if not _NO_DEVICE_CLAIM.search(message):
         return None
     hint = "Create the ResourceClaim or its template in the pod's namespace, or correct its name."
-    return Diagnosis(causes.CLAIM_MISSING, excerpt(message), hint)
+    return Diagnosis(causes.CONFIG_MISSING, excerpt(message), hint)
 
 
 def _is_busy(pod: Pod, scheduled: Condition, facts: NodeFacts) -> bool:
