@@ -59,9 +59,8 @@ def test_a_helpers_lasting_fault_is_the_users(message):
         assert "is Argo's own" in found.hint
 
 
-def test_an_unknown_fault_earns_a_new_pod_only_before_the_work():
-    assert cause_of(loading("hm")) == "helper-failed"
-    assert cause_of(saving("hm")) == "exited"
+def test_an_unknown_fault_is_not_held_against_the_user():
+    assert cause_of(loading("hm")) == cause_of(saving("hm")) == "helper-failed"
 
 
 def test_a_hint_says_whose_image_is_missing():
@@ -88,6 +87,14 @@ STATES = {
     "a mesh dies beside the work": (
         "running",
         pod(running(), exited(1, name="istio-proxy"), phase="Running"),
+    ),
+    "the work fails after its mesh has": (
+        "helper-failed",
+        pod(exited(1, at=9), exited(1, name="istio-proxy", at=5), phase="Failed"),
+    ),
+    "a mesh fails after the work has": (
+        "exited",
+        pod(exited(1, at=5), exited(1, name="istio-proxy", at=9), phase="Failed"),
     ),
     "the engine stops a sidecar": (
         "succeeded",

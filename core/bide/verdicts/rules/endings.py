@@ -150,6 +150,8 @@ def _diagnose_exits(
         return starved
     if events and (broken := diagnose_device_fault(events)):
         return broken
+    if cut_off := _lost_its_sidecar(roles, exits, judged):
+        return cut_off
     if own and (own[0] is judged[0] or not _was_platforms_doing(judged[0], roles, exits[0][0])):
         return own[0]
     for event in reversed(events):
@@ -164,6 +166,19 @@ def _diagnose_exits(
         return judged[0]
     said = f"{pod.status.reason} {pod.status.message}".strip()
     return _ended(causes.ENDED_UNKNOWN, f"the pod failed: {said or 'no reason is given'}")
+
+
+def _lost_its_sidecar(
+    roles: Roles, exits: list[tuple[str, Terminated]], judged: list[Diagnosis]
+) -> Diagnosis | None:
+    """An injected container, such as a mesh's proxy, that failed before all of the user's did."""
+    ends = {name: epoch(ended.finished_at) or 0.0 for name, ended in exits}
+    first = min((at for name, at in ends.items() if roles.is_users(name)), default=0.0)
+    for found, (name, _) in zip(judged, exits, strict=True):
+        passes = found.cause.outcome is Action.RESUBMIT
+        if passes and name in dict(roles.injected) and 0 < ends[name] < first:
+            return found
+    return None
 
 
 def _was_platforms_doing(found: Diagnosis, roles: Roles, name: str) -> bool:

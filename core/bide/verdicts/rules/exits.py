@@ -78,8 +78,9 @@ INVALID_CONTAINER = (
     ),
     wording(
         causes.CONTAINER_INVALID,
-        r"invalid environment variable|contains (a )?nul byte",
-        "Remove the NUL byte from the environment variable, or mount the value as a file.",
+        r"invalid environment variable|contains (a )?nul byte|string field contains invalid",
+        "An environment variable holds a NUL byte, or bytes that are not UTF-8. Correct it, or "
+        "mount the value as a file.",
     ),
 )
 _FLAKE = wording(causes.START_FAILED, NETWORK_FAULT, "If this repeats, look at the node's runtime.")
@@ -130,4 +131,6 @@ def diagnose_exit(pod: Pod, name: str, ended: Terminated) -> Diagnosis:
     hint = f"See what the application said: {where}"
     if "exec format error" in ended.message:
         hint = _OTHER_CPU
+    elif "uncorrectable ECC" in ended.message:
+        hint = "The application reports a faulty GPU. Run it again, and have the node checked."
     return Diagnosis(causes.EXITED, evidence + said, hint)

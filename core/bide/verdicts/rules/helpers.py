@@ -60,7 +60,7 @@ _WORDINGS = (
     ),
     wording(
         causes.EXITED,
-        r"not found|(does not|doesn't|not) exist|no ?such ?(file|key|bucket|object)|\b404\b"
+        r"not found|(does not|doesn't|not) exist|no ?such ?(file|key|bucket)|\b404\b"
         r"|unknown revision|couldn't find|no results for key|did not match any",
         "What it was told to load or save is not there. Correct the key, bucket or path, or have "
         "the task write it.",
@@ -69,10 +69,10 @@ _WORDINGS = (
         causes.EXITED,
         r"invalid|not a valid|not (configured|supported)|unsupported|too (large|long)|illegal"
         r"|x509:|exec format error|is a directory|not a directory|read-only file system"
-        r"|need to configure|malformed|unmarshal|failed to parse|http response to https",
+        r"|need to configure|malformed|unmarshal|failed to parse|http response to https"
+        r"|file exists",
         "Correct the setting that the message names.",
     ),
-    wording(causes.HELPER_FAILED, r"failed to (put|upload)", _UNKNOWN),
 )
 
 
@@ -106,12 +106,8 @@ def _diagnose_own_exit(
     worked = any(status.has_started and status.name in roles.main for status in pod.statuses)
     if name in MESH_VALIDATORS:
         return replace(found, cause=causes.HELPER_DISRUPTED, hint=_MESH_LATE)
-    if row := first_match(_WORDINGS, blank_names(ended.message)):
-        cause, hint = row.cause, row.hint
-    elif worked and name in roles.engines:  # as when the task's output is not what was declared
-        cause, hint = causes.EXITED, "See what the container said: {logs}"
-    else:
-        cause, hint = causes.HELPER_FAILED, _UNKNOWN
+    row = first_match(_WORDINGS, blank_names(ended.message))
+    cause, hint = (row.cause, row.hint) if row else (causes.HELPER_FAILED, _UNKNOWN)
     if worked and cause is causes.HELPER_DISRUPTED:
         cause = causes.HELPER_FAILED
     logs = f"kubectl logs {pod.metadata.name or 'POD'} -c {name}"
