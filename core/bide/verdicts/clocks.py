@@ -63,17 +63,24 @@ def began(diagnosis: Diagnosis, pod: Pod, now: float) -> float:
     """
     if diagnosis.since is None:
         return now
-    worked = (end for _, end in _spells_of_work(pod, now))
-    return min(now, max(diagnosis.since, epoch(pod.metadata.creation_timestamp) or 0.0, *worked))
+    since = max(diagnosis.since, epoch(pod.metadata.creation_timestamp) or 0.0)
+    for _, end in _spells_of_work(pod, now):
+        since = max(since, end)
+    return min(now, since)
 
 
 def _spells_of_work(pod: Pod, now: float) -> Iterator[tuple[float, float]]:
     """The start and end of each init container's run, and of each run before a restart."""
-    inits = pod.status.init_container_statuses
-    runs = [(status.name, status.state.terminated) for status in inits]
-    runs += [(status.name, status.last_state.terminated) for status, _ in pod.waiting()]
-    for name, run in runs:
-        if run and not pod.is_sidecar(name) and (end := epoch(run.finished_at)) and end <= now:
+    inits = len(pod.status.init_container_statuses)
+    for place, status in enumerate(pod.statuses):
+        run = status.last_state.terminated if status.state.waiting else None
+        run = run or (status.state.terminated if place < inits else None)
+        if (
+            run
+            and not pod.is_sidecar(status.name)
+            and (end := epoch(run.finished_at))
+            and end <= now
+        ):
             yield epoch(run.started_at) or 0.0, end
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bide.verdicts.clocks import SharedClocks
+from bide.verdicts.clocks import SharedClocks, began
 from bide.verdicts.decision import History, Verdict, decide
 from bide.verdicts.diagnosis import Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.objects import Pod, epoch
@@ -140,16 +140,19 @@ class Judge:
         in_force, problem = self._site.resolve_stored(stored) if stored else self._default
         if problem := problem or annotations.get(POLICY_PROBLEM_ANNOTATION, ""):
             problems += (Transition.plain(Kind.BAD_POLICY, excerpt(problem)),)
+        cause = diagnosis.cause
         if history.since is not None:
             since = task_since = history.since
+        elif cause.routine and not history.clocks.running:  # most pods, most of the time
+            since = task_since = began(diagnosis, pod, now)
         else:
             if (clocks := history.clocks.after(diagnosis, pod, now)) is not history.clocks:
                 history = replace(history, clocks=clocks)
-            since = clocks.start_of(diagnosis, pod, now)
-            task_since = since - history.served.get(diagnosis.clock, 0.0)
-            cause = diagnosis.cause
+            clock = diagnosis.clock
+            since = clocks.since if clock == clocks.running else began(diagnosis, pod, now)
+            task_since = since - history.served.get(clock, 0.0)
             if cause.shared and pod.metadata.uid and cause.name not in task.unshared:
-                task_since = self.shared.report(pod, diagnosis.clock, task_since, now)
+                task_since = self.shared.report(pod, clock, task_since, now)
         verdict = decide(diagnosis, in_force, History(task_since, history.spent), now)
         return Judgement(
             pod, task, diagnosis, in_force, verdict, history, since, task_since, problems

@@ -9,14 +9,14 @@ import re
 
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, excerpt
-from bide.verdicts.objects import Event, Pod, Terminated, epoch
+from bide.verdicts.objects import Event, Pod
 from bide.verdicts.roles import Roles, roles_of
-from bide.verdicts.rules.helpers import diagnose_any_exit
-from bide.verdicts.rules.nodes import diagnose_device_fault
+from bide.verdicts.rules.blame import bad_exits, blame, only_stopped_after_success
 from bide.verdicts.rules.preparation import provider_wording
 from bide.verdicts.rules.wording import first_match, wording
 from bide.verdicts.rules.yunikorn import preemptor_in
 
+_SUCCEEDED = Diagnosis(causes.SUCCEEDED, "the pod succeeded")
 _AGAIN = "This is not the task's fault. Run it again."
 _HINTS = {
     causes.STORAGE_LIMIT: "Raise the ephemeral-storage limit or sizeLimit, or write less to disk.",
@@ -109,11 +109,11 @@ def diagnose_ending(
 ) -> Diagnosis | None:
     """Why the pod has ended, or is about to. None if it has not."""
     if pod.status.phase == "Succeeded":
-        return Diagnosis(causes.SUCCEEDED, "the pod succeeded")
+        return _SUCCEEDED
     if (pod.status.reason or pod.status.message) and (found := _kubelets_word(pod)):
         return found
     roles = roles or roles_of(pod)
-    exits = _bad_exits(pod, roles)
+    exits = bad_exits(pod, roles)
     deleted = pod.metadata.deletion_timestamp is not None
     over = deleted or bool(exits) or pod.status.phase == "Failed"
     if found := _disruption(pod, over):
@@ -123,37 +123,11 @@ def diagnose_ending(
             hint = "The pod is replaced unless its node comes back."
             return Diagnosis(causes.DISRUPTION_ANNOUNCED, "the node does not report", hint)
         return None
-    if not deleted and _only_stopped_after_success(pod, roles, exits):
+    if not deleted and only_stopped_after_success(pod, roles, exits):
         return Diagnosis(causes.SUCCEEDED, "the task succeeded, and its sidecars were stopped")
-    return _diagnose_exits(pod, roles, exits, events)
-
-
-def _diagnose_exits(
-    pod: Pod, roles: Roles, exits: list[tuple[str, Terminated]], events: tuple[Event, ...]
-) -> Diagnosis:
-    """Why a pod is over, when neither the kubelet nor the control plane has said."""
-    deleted = pod.metadata.deletion_timestamp is not None
-    # A helper that fails after the user's container has is no more than a consequence.
-    exits = sorted(exits, key=lambda each: not roles.is_users(each[0]))
-    judged = [diagnose_any_exit(pod, roles, name, ended) for name, ended in exits]
-    # One container's own failure gets the others killed, so it is the one to report.
-    own = [
-        found
-        for found, (_, ended) in zip(judged, exits, strict=True)
-        if found.cause.outcome is Action.FAIL
-        and (found.cause is not causes.EXITED or not _ended_after_delete(pod, ended))
-    ]
-    for found, (name, _) in zip(judged, exits, strict=True):
-        if name in roles.main and found.cause is causes.NODE_LOST:
-            return found  # its helpers fail because it is gone
-    if starved := next((found for found in own if found.cause is causes.OUT_OF_MEMORY), None):
-        return starved
-    if events and (broken := diagnose_device_fault(events)):
-        return broken
-    if cut_off := _lost_its_sidecar(roles, exits, judged):
-        return cut_off
-    if own and (own[0] is judged[0] or not _was_platforms_doing(judged[0], roles, exits[0][0])):
-        return own[0]
+    culprit, is_certain = blame(pod, roles, exits, events)
+    if culprit and is_certain:
+        return culprit
     for event in reversed(events):
         is_proof = deleted or event.reason not in ("NodeNotReady", "Informational")
         cause = _disrupting(event) if is_proof else None
@@ -162,39 +136,8 @@ def _diagnose_exits(
             return _ended(cause, f"{event.reason}: {event.message}")
     if deleted:
         return _ended(causes.DELETED, "the pod was deleted before it had finished")
-    if judged:
-        return judged[0]
-    said = f"{pod.status.reason} {pod.status.message}".strip()
-    return _ended(causes.ENDED_UNKNOWN, f"the pod failed: {said or 'no reason is given'}")
-
-
-def _lost_its_sidecar(
-    roles: Roles, exits: list[tuple[str, Terminated]], judged: list[Diagnosis]
-) -> Diagnosis | None:
-    """An injected container, such as a mesh's proxy, that failed before all of the user's did."""
-    ends = {name: epoch(ended.finished_at) or 0.0 for name, ended in exits}
-    first = min((at for name, at in ends.items() if roles.is_users(name)), default=0.0)
-    for found, (name, _) in zip(judged, exits, strict=True):
-        passes = found.cause.outcome is Action.RESUBMIT
-        if passes and name in dict(roles.injected) and 0 < ends[name] < first:
-            return found
-    return None
-
-
-def _was_platforms_doing(found: Diagnosis, roles: Roles, name: str) -> bool:
-    """Whether the task's container failed to start, so that its outputs could only be missing."""
-    return name in roles.main and found.cause is causes.START_FAILED
-
-
-def _only_stopped_after_success(
-    pod: Pod, roles: Roles, exits: list[tuple[str, Terminated]]
-) -> bool:
-    """An engine ends a step's sidecars with a signal, and the pod's phase is then Failed."""
-    needed = {*roles.main, *roles.engines}
-    done = {s.name for s in pod.statuses if (t := s.state.terminated) and t.exit_code == 0}
-    stopped = all(t.exit_code in (137, 143) and t.reason != "OOMKilled" for _, t in exits)
-    finished = needed - done <= {name for name in needed if pod.is_sidecar(name)}
-    return bool(exits and roles.main) and stopped and finished and pod.status.phase == "Failed"
+    said = f"{pod.status.reason} {pod.status.message}".strip() or "no reason is given"
+    return culprit or _ended(causes.ENDED_UNKNOWN, f"the pod failed: {said}")
 
 
 def _ended(cause: Cause, evidence: str) -> Diagnosis:
@@ -231,9 +174,9 @@ def _kubelets_word(pod: Pod) -> Diagnosis | None:
 
 def _disruption(pod: Pod, over: bool) -> Diagnosis | None:
     # Kueue announces its evictions with a condition of its own.
-    for kind in ("DisruptionTarget", "TerminationTarget"):
-        if (target := pod.condition(kind)) and target.status == "True":
-            evidence = f"{target.reason}: {target.message}".strip(": ") or kind
+    for target in pod.status.conditions:
+        if target.type in ("DisruptionTarget", "TerminationTarget") and target.status == "True":
+            evidence = f"{target.reason}: {target.message}".strip(": ") or target.type
             if over or target.reason == "TerminationByKubelet":
                 return _ended(_DISRUPTIONS.get(target.reason, causes.EVICTED), evidence)
             hint = "The pod may still finish. If it is removed, run it again."
@@ -249,40 +192,3 @@ def _disrupting(event: Event) -> Cause | None:
     if event.reason == "Evicted" and (row := first_match(KUBELET_ENDINGS, event.message[:4000])):
         return row.cause
     return _DISRUPTION_EVENTS.get(event.reason)
-
-
-def _bad_exits(pod: Pod, roles: Roles) -> list[tuple[str, Terminated]]:
-    """The containers whose ending fails the pod. A native sidecar's never does."""
-    exits = [
-        (status.name, ended)
-        for status in pod.statuses
-        if (ended := status.state.terminated)
-        and ended.exit_code != 0
-        and not pod.is_sidecar(status.name)
-    ]
-    if not exits or pod.status.phase == "Failed":
-        return exits
-    if (restarting := pod.condition("AllContainersRestarting")) and restarting.status == "True":
-        return []
-    # The work goes on without a helper, and may yet fail or succeed by itself.
-    at_work = any(status.state.running and status.name in roles.main for status in pod.statuses)
-    return [
-        (name, ended)
-        for name, ended in exits
-        if not _may_be_restarted(pod, name) and (roles.is_users(name) or not at_work)
-    ]
-
-
-def _may_be_restarted(pod: Pod, name: str) -> bool:
-    container = pod.container(name)
-    policy = container.restart_policy or pod.spec.restart_policy
-    return policy in ("Always", "OnFailure") or bool(container.restart_policy_rules)
-
-
-def _ended_after_delete(pod: Pod, ended: Terminated) -> bool:
-    """Whether the exit may be the application's answer to being told to stop."""
-    if (removal := epoch(pod.metadata.deletion_timestamp)) is None:
-        return False
-    asked = removal - (pod.metadata.deletion_grace_period_seconds or 0)
-    finished = epoch(ended.finished_at)
-    return finished is None or finished >= asked

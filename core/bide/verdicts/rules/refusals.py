@@ -150,8 +150,8 @@ _FAILED_CHECK = wording(
     rf"{NETWORK_FAULT}|{SERVER_FAULT}|{THROTTLING}|dial tcp|no such host|timed out|etcdserver:"
     r"|not (yet )?(synced|synchronized|cached|ready)|cache is not started|not found in (the )?cache"
     r"|(namespace|service ?account)s? <\w+> not found|(phase|state|status) is pending"
-    r"|(error|fail(ed|ure)|unable|could not|cannot)( to| while)? (get|list|fetch|retriev|look|reach)"
-    r"|internal (server )?error|from (\w+ )?cache|panic"
+    r"|(error|failed|unable|could not|cannot)( to| while)? (get|list|fetch|retriev|look|reach)"
+    r"|from (\w+ )?cache|panic"
     r"|(try|retry) (again )?(later|in \d)|please (wait|retry)|in progress|still (being|\w+ing)\b",
     "The webhook could not make its check, or waits for something else. Repeat the call; if this "
     "lasts, tell the webhook's owner.",
