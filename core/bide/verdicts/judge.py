@@ -143,13 +143,13 @@ class Judge:
         cause = diagnosis.cause
         if history.since is not None:
             since = task_since = history.since
-        elif cause.routine and not history.clocks.running:  # most pods, most of the time
+        elif cause.routine and not (history.clocks.running or history.served):  # most pods
             since = task_since = began(diagnosis, pod, now)
         else:
             if (clocks := history.clocks.after(diagnosis, pod, now)) is not history.clocks:
                 history = replace(history, clocks=clocks)
             clock = diagnosis.clock
-            since = clocks.since if clock == clocks.running else began(diagnosis, pod, now)
+            since = clocks.start_of(diagnosis, pod, now)
             task_since = since - history.served.get(clock, 0.0)
             if cause.shared and pod.metadata.uid and cause.name not in task.unshared:
                 task_since = self.shared.report(pod, clock, task_since, now)
