@@ -25,7 +25,7 @@ def blame(
     for found in judged:
         if found.cause is causes.OUT_OF_MEMORY:
             return found, True
-    if excuse := diagnose_device_fault(events) or _lost_its_sidecar(roles, exits, judged):
+    if excuse := diagnose_device_fault(events) or _lost_its_sidecar(roles, exits, judged, events):
         return excuse, True
     for found, (name, ended) in zip(judged, exits, strict=True):
         # A helper finds no outputs of a task that failed, and an application that is told to stop
@@ -82,12 +82,17 @@ def _ended_after_delete(pod: Pod, ended: Terminated) -> bool:
     return finished is None or finished >= asked
 
 
-def _lost_its_sidecar(roles: Roles, exits: Exits, judged: list[Diagnosis]) -> Diagnosis | None:
+def _lost_its_sidecar(
+    roles: Roles, exits: Exits, judged: list[Diagnosis], events: tuple[Event, ...]
+) -> Diagnosis | None:
     """An injected container, such as a mesh's proxy, that failed before all of the user's did."""
     ends = {name: epoch(ended.finished_at) or 0.0 for name, ended in exits}
     first = min((at for name, at in ends.items() if roles.is_users(name)), default=0.0)
+    # The kubelet kills a container whose hook fails before it starts the next one.
+    hooks = [event for event in events if event.reason == "FailedPostStartHook"]
     for found, (name, _) in zip(judged, exits, strict=True):
+        unready = any(e.container == name or f'Container "{name}"' in e.message for e in hooks)
         passes = found.cause.outcome is Action.RESUBMIT
-        if passes and name in dict(roles.injected) and 0 < ends[name] < first:
+        if passes and name in dict(roles.injected) and (unready or 0 < ends[name] < first):
             return found
     return None

@@ -4,7 +4,7 @@ from bide.verdicts import causes
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, excerpt
 from bide.verdicts.objects import ContainerStatus, Event, Pod, Waiting
 from bide.verdicts.roles import Roles
-from bide.verdicts.rules.exits import INVALID_CONTAINER, NODES_OWN, UNMET_REQUIREMENT
+from bide.verdicts.rules.exits import INVALID_CONTAINER, NODES_OWN, UNFIT_FOR_THE_GPU
 from bide.verdicts.rules.helpers import MESH_VALIDATORS, diagnose_any_exit, whose
 from bide.verdicts.rules.preparation import CONFIG_MISSING, diagnose_preparation
 from bide.verdicts.rules.pulls import diagnose_pull
@@ -17,7 +17,7 @@ _NODE_SLOW = wording(
     r"|name is reserved|kubelet may be retrying",
     "The node's kubelet or runtime is struggling. This usually clears; if not, look at the node.",
 )
-_CREATE_WORDINGS = (CONFIG_MISSING, UNMET_REQUIREMENT, _NODE_SLOW, *NODES_OWN, *INVALID_CONTAINER)
+_CREATE_WORDINGS = (CONFIG_MISSING, *UNFIT_FOR_THE_GPU, _NODE_SLOW, *NODES_OWN, *INVALID_CONTAINER)
 _STUCK = wording(causes.CONTAINER_STUCK, "", "See the pod's Events, and the kubelet's log.")
 
 _URGENCY = (None, "fail_grace", "config_grace")

@@ -10,11 +10,18 @@ _OTHER_CPU = (
     "The image was built for another CPU architecture, or a script lacks its #! line. Build it for "
     "the nodes' architecture, or select nodes that match it."
 )
-UNMET_REQUIREMENT = wording(
-    causes.CONTAINER_INVALID,
-    r"requirement error|unsatisfied condition: cuda",
-    "The image needs a newer GPU driver than the node has. Use an image for an older CUDA, or "
-    "have the driver upgraded.",
+UNFIT_FOR_THE_GPU = (
+    wording(
+        causes.CONTAINER_INVALID,
+        r"requirement error|unsatisfied condition: cuda",
+        "The image needs a newer GPU driver than the node has. Use an image for an older CUDA, or "
+        "have the driver upgraded.",
+    ),
+    wording(
+        causes.CONTAINER_INVALID,
+        r"mount error: file creation failed: <ref>: file exists",
+        "The image holds files of the GPU driver, which the node must mount. Build it without them.",
+    ),
 )
 # What fails in the node's own programs and files. Their words would pass for the user's mistakes.
 NODES_OWN = (
@@ -94,7 +101,7 @@ _SUBPATH_RACE = wording(
 # The runtime's own set-up can pass a low limit on one try and not on the next.
 _STARVED = wording(causes.START_FAILED, r"memory limit too low", _TINY_LIMIT)
 _START_WORDINGS = (
-    UNMET_REQUIREMENT,
+    *UNFIT_FOR_THE_GPU,
     *NODES_OWN,
     _FLAKE,
     _STARVED,

@@ -54,6 +54,7 @@ _WORDINGS = (
     wording(
         causes.EXITED,
         r"denied|forbidden|unauthori[sz]ed|not authorized|\b40[13]\b|authentication|signature"
+        r"|key mismatch|host key|unable to authenticate"
         r"|access key|not permitted|does not have <name> access",
         "It was refused access. Correct the credentials, or give the pod's service account the "
         "permission that the message names.",

@@ -83,7 +83,7 @@ _WORDINGS = (
     wording(
         causes.IMAGE_UNUSABLE,
         r"no longer supported|schema ?(version )?1\b|unsupported (manifest |config )?media ?type"
-        r"|max depth exceeded",
+        r"|max depth exceeded|invalid tar header",
         "Build and push the image again with a current tool.",
     ),
     wording(

@@ -29,7 +29,7 @@ _UNAVAILABLE = wording(
     r"|not yet ready to handle|caches not synchronized|internal error occurred|max retries exceeded"
     r"|no api token found|request did not complete within|unable to return a response in the time"
     r"|the object has been modified|apiserver is shutting down|an error on the server"
-    r"|there was an error enforcing limit ranges",
+    r"|there was an error enforcing limit ranges|unexpected end of json input",
     _CLEARS,
 )
 _THROTTLED = wording(causes.API_THROTTLED, r"too many requests", _CLEARS)
@@ -112,7 +112,8 @@ _WORDINGS = (
     wording(
         causes.POLICY_REFUSED,
         r"conflicts with|must not be provided in pod spec|overhead (set without|doesn't match)"
-        r"|does not reference that secret|denied by one or more|disallowed by cluster policy",
+        r"|does not reference that secret|denied by one or more|disallowed by cluster policy"
+        r"|denied one or more images",
         _DENIED.hint,
     ),
     _NAME_TAKEN,
