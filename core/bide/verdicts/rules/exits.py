@@ -20,7 +20,7 @@ UNFIT_FOR_THE_GPU = (
     wording(
         causes.CONTAINER_INVALID,
         r"mount error: file creation failed: <ref>: file exists",
-        "The image holds files of the GPU driver, which the node must mount. Build it without them.",
+        "The image holds files of the GPU driver, which the node mounts. Build it without them.",
     ),
 )
 # What fails in the node's own programs and files. Their words would pass for the user's mistakes.
