@@ -11,7 +11,6 @@ from bide.check.inputs import Inputs
 from bide.check.modules import Importer
 from bide.check.report import Place
 from bide.plugins import installed_plugins
-from tests.lab.waiting import wait_for
 from tests.serving import BIDE
 
 RETRIED = {"retryStrategy": {"limit": 2, "retryPolicy": "Always"}}
@@ -74,11 +73,6 @@ def create(api, namespace, kind, name, version="v1", **fields):
     return api.create(
         {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}, namespace
     )
-
-
-def set_quota(api, namespace, hard, name="team", **spec):
-    create(api, namespace, "ResourceQuota", name, spec={"hard": hard, **spec})
-    wait_for(lambda: api.get("resourcequotas", name, namespace)["status"].get("used"))
 
 
 def sized(name, requests=None, limits=None, **fields):

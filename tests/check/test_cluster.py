@@ -19,10 +19,10 @@ from tests.check.helpers import (
     module,
     notes,
     save,
-    set_quota,
     sized,
 )
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 
 RBAC = "rbac.authorization.k8s.io"
 GPU = "nvidia.com/gpu"

@@ -10,8 +10,9 @@ from bide.capacity.charge import ChargedSpec, charge_of
 from bide.check import check
 from bide.check.needs import needs_of
 from tests.argo.helpers import call, dag, workflow
-from tests.check.helpers import create, planned_pods, save, set_quota, sized
+from tests.check.helpers import create, planned_pods, save, sized
 from tests.lab.flyte_backend import configuration, merged
+from tests.quotas import set_quota
 
 POD_FIELDS = (
     *("serviceAccountName", "securityContext", "nodeSelector", "tolerations", "affinity"),

@@ -12,13 +12,14 @@ import pytest
 from tests.argo.test_watcher import assert_failed_for, single, step
 from tests.deploy.helpers import kubectl, label, total
 from tests.deploy.installed import HOME, Installed
-from tests.flyte.connecting import WORKFLOWS, documented_backend, records, set_quota
+from tests.flyte.connecting import WORKFLOWS, documented_backend, records
 from tests.flyte.connecting import Gate as Door
 from tests.flyte.test_watcher import WORKFLOWS as NATIVE
 from tests.gate.test_gate import by_gate
 from tests.lab.api import ApiError
 from tests.lab.services import services
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 from tests.runner.helpers import pod as plain_pod
 from tests.serving import bide_events
 
@@ -110,7 +111,7 @@ def test_a_throttled_pod_is_replaced_and_its_task_succeeds(lab, flyte, spaces, b
 
 
 def test_the_gate_refuses_a_step_that_can_never_fit(lab, argo, spaces, bide):
-    set_quota(lab.api, spaces.small, **{"requests.example.com/device": "1"})
+    set_quota(lab.api, spaces.small, {"requests.example.com/device": "1"})
     greedy = step(lab.busybox)
     greedy["container"]["resources"] = {"limits": {"example.com/device": "2"}}
     workflow = argo.wait(spaces.small, argo.submit(spaces.small, single(greedy)), 180)
@@ -122,7 +123,7 @@ def test_the_gate_refuses_a_step_that_can_never_fit(lab, argo, spaces, bide):
 
 def test_the_gate_keeps_one_order_through_its_service(lab, argo, spaces, bide):
     """The test asks as an engine would. Its pods are too large for the node, and never run."""
-    set_quota(lab.api, spaces.line, requests_cpu="2000")
+    set_quota(lab.api, spaces.line, {"requests.cpu": "2000"})
     ask = asker(argo, spaces.line)
     assert not ask("x1") and not ask("x2")
 
@@ -166,7 +167,7 @@ def test_a_bide_task_runs_once_through_the_connector_while_its_leader_is_lost(
         image = lab.missing_image()
         name = argo.submit(spaces.argo, single(step(image), podSpecPatch=f"nodeName: {lab.node}"))
         assert_failed_for(image, argo.wait(spaces.argo, name), attempts=1)
-        set_quota(lab.api, spaces.argo, requests_cpu="1")
+        set_quota(lab.api, spaces.argo, {"requests.cpu": "1"})
         ask = asker(argo, spaces.argo)
         wait_for(lambda: by_gate(ask("large")))
         assert sorted(pod["status"]["phase"] for pod in bide.pods()) == ["Pending", "Running"]
@@ -205,7 +206,7 @@ def test_after_the_move_to_all_namespaces_a_label_is_all_that_is_needed(lab, arg
         for namespace in (served, new):
             name = argo.submit(namespace, single(step(image)))
             assert_failed_for(image, argo.wait(namespace, name), attempts=1)
-        set_quota(lab.api, new, requests_cpu="1")
+        set_quota(lab.api, new, {"requests.cpu": "1"})
         ask = asker(argo, new)
         wait_for(lambda: by_gate(ask("large")))
 

@@ -9,7 +9,6 @@ import yaml
 
 from tests.lab.flyte_backend import merged
 from tests.lab.servers import Listener, http, relay
-from tests.lab.waiting import wait_for
 from tests.serving import BIDE
 
 MANUAL = Path(__file__).parents[2] / "docs" / "flyte.md"
@@ -80,14 +79,6 @@ def service(lab, *ports):
 
     with contextlib.closing(Listener(lab.socket, "127.0.0.1", relay(connect))) as listener:
         yield listener.port
-
-
-def set_quota(api, namespace, **hard):
-    """Returns once the quota is in force. Write `requests_cpu` for `requests.cpu`."""
-    spec = {"hard": {name.replace("_", "."): value for name, value in hard.items()}}
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team"}}
-    api.create(quota | {"spec": spec}, namespace)
-    wait_for(lambda: api.get("resourcequotas", "team", namespace)["status"].get("used"))
 
 
 def records(api, namespace):

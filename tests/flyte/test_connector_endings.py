@@ -11,8 +11,8 @@ from bide_flyte import Bide
 from tests.builders import exited
 from tests.flyte.calling import Propeller, Run, new_namespace, valued
 from tests.flyte.conftest import Listening
-from tests.flyte.connecting import set_quota
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 from tests.serving import PodLog
 
 FAILS = {"exit-code": "3", "run-time": "0.2s"}
@@ -42,7 +42,7 @@ def test_a_task_sets_how_long_its_pod_stays(propeller, run):
 
 def test_a_failed_pod_gives_way_to_one_that_waits_at_the_gate(sandbox, cluster):
     namespace = new_namespace(cluster)
-    set_quota(cluster, namespace, **{"count/pods": "1"})
+    set_quota(cluster, namespace, {"count/pods": "1"})
     with Listening(sandbox.kubeconfig, namespace, flags=["--gate", "--connector=0"]) as server:
         propeller, run = Propeller(server.port), Run(cluster, namespace)
         with propeller.channel:
@@ -104,7 +104,7 @@ GIVEN_UP = {
 @pytest.mark.parametrize("down", [True, False], ids=["while-down", "while-serving"])
 def test_a_queued_task_that_flyte_has_given_up_never_starts(cluster, start_connector, down):
     namespace = new_namespace(cluster)
-    set_quota(cluster, namespace, pods="1")
+    set_quota(cluster, namespace, {"pods": "1"})
     with start_connector(namespace) as server, PodLog(cluster, namespace) as log:
         propeller = Propeller(server.port)
         blocker, live = Run(cluster, namespace), Run(cluster, namespace)

@@ -9,8 +9,8 @@ import pytest
 
 from bide.runner import Runner
 from tests.flyte.calling import Propeller, Run, new_namespace, void
-from tests.flyte.connecting import set_quota
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 from tests.serving import BIDE, PodLog
 
 FOREVER = {"run-time": "forever"}
@@ -149,7 +149,7 @@ def test_calls_made_during_an_outage_arrive_once_and_a_quota_is_waited_for(
     cluster, start_connector
 ):
     run = Run(cluster, new_namespace(cluster))
-    set_quota(cluster, run.namespace, pods="1")
+    set_quota(cluster, run.namespace, {"pods": "1"})
     with start_connector(run.namespace) as server, PodLog(cluster, run.namespace) as pods:
         propeller = Propeller(server.port)
         first = propeller.create(run.request(script=FOREVER))

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.flyte.connecting import WORKFLOWS, Connector, documented_backend, records, set_quota
+from tests.flyte.connecting import WORKFLOWS, Connector, documented_backend, records
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 from tests.serving import PodLog
 
 FAILURES = WORKFLOWS / "failures.py"
@@ -36,7 +37,7 @@ def test_a_failed_pod_stays_and_the_error_ends_with_its_log_either_way(lab, back
 
 def test_a_task_that_times_out_in_line_while_bide_is_down_never_starts(lab, backend):
     namespace = backend.namespace()
-    set_quota(lab.api, namespace, requests_cpu="1")
+    set_quota(lab.api, namespace, {"requests.cpu": "1"})
     main = {"name": "main", "image": lab.busybox, "resources": {"requests": {"cpu": "1"}}}
     blocker = lab.pod(namespace, "", containers=[main], nodeSelector={"no": "such-node"})
     with Connector(lab, namespace) as connector, PodLog(lab.api, namespace) as pods:

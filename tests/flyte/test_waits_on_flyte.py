@@ -11,9 +11,9 @@ from tests.flyte.connecting import (
     Gate,
     documented_backend,
     records,
-    set_quota,
 )
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 from tests.serving import PodLog
 
 pytestmark = pytest.mark.timeout(1800)
@@ -52,7 +52,7 @@ def shown(run, phase, words=""):
 def survivor(lab, flyte, spaces, connector):
     """Meets a full quota, and then six minutes of 429, which pass while the other tests run."""
     namespace, registry, counter = spaces["survivor"], lab.throttled_registry(), lab.counter()
-    set_quota(lab.api, namespace, requests_cpu="1")
+    set_quota(lab.api, namespace, {"requests.cpu": "1"})
     blocker = hog(lab, namespace, "1")
     with contextlib.closing(Gate(lab)) as gate, PodLog(lab.api, namespace) as pods:
         inputs = {"name": "a", "counter": counter.url, "gate": gate.url}
@@ -79,7 +79,7 @@ def test_a_request_equal_to_the_quota_waits_and_runs_where_a_native_one_fails(
     lab, flyte, spaces, connector
 ):
     namespace = spaces["quota"]
-    set_quota(lab.api, namespace, requests_cpu="1")
+    set_quota(lab.api, namespace, {"requests.cpu": "1"})
     blocker = hog(lab, namespace, "100m")
     ours = flyte.run(WAITS, "whole_quota", namespace=namespace)
     native = flyte.run(WAITS, "whole_quota_native", namespace=namespace)
@@ -94,7 +94,7 @@ def test_a_request_equal_to_the_quota_waits_and_runs_where_a_native_one_fails(
 
 def test_an_abort_leaves_no_pod_and_starts_none_from_the_queue(lab, flyte, spaces, connector):
     namespace, counter = spaces["abort"], lab.counter()
-    set_quota(lab.api, namespace, pods="2")
+    set_quota(lab.api, namespace, {"pods": "2"})
     with contextlib.closing(Gate(lab)) as gate:
         inputs = {"name": "a", "counter": counter.url, "gate": gate.url}
         run = flyte.run(WAITS, "three", inputs, namespace=namespace)

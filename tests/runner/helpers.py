@@ -5,6 +5,7 @@ import secrets
 import time
 
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 from tests.serving import PodLog
 
 
@@ -53,17 +54,7 @@ class Space:
         return self.api.create(head | fields, self.name)
 
     def set_quota(self, hard, name="q"):
-        if self.api.get("resourcequotas", name, self.name):
-            self.api.patch("resourcequotas", name, self.name, {"spec": {"hard": hard}})
-        else:
-            self.make("ResourceQuota", name, spec={"hard": hard})
-
-        def counted():
-            quota = self.api.get("resourcequotas", name, self.name)
-            status = quota["status"]
-            return status.get("hard") == quota["spec"]["hard"] and status.get("used")
-
-        wait_for(counted)
+        set_quota(self.api, self.name, hard, name)
 
     def used(self, name="q"):
         return self.api.get("resourcequotas", name, self.name)["status"]["used"]

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.flyte.connecting import Connector, documented_backend, set_quota
+from tests.flyte.connecting import Connector, documented_backend
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 from tests.serving import seconds_between
 from tests.why.asking import history, report, settled, tasks
 
@@ -23,7 +24,7 @@ def runs(lab, flyte, tmp_path_factory):
     namespace, missing = flyte.namespace(), lab.missing_image()
     holder = {"name": "main", "image": missing, "resources": {"requests": {"cpu": "400m"}}}
     lab.pod(namespace, "true", containers=[holder])
-    set_quota(lab.api, namespace, requests_cpu="1")
+    set_quota(lab.api, namespace, {"requests.cpu": "1"})
     used = {"requests.cpu": "400m"}
     wait_for(lambda: lab.api.get("resourcequotas", "team", namespace)["status"].get("used") == used)
     config = tmp_path_factory.mktemp("backend") / "flyte.yaml"
