@@ -32,14 +32,14 @@ class _Unsent(Struct, frozen=True, gc=False):
     transition: Transition
     at: float
 
-    def body(self) -> dict[str, Any]:
+    def body(self, api_version: str, kind: str) -> dict[str, Any]:
         pod, told, reason = self.pod, self.transition, self.transition.kind.reason
         digest = hashlib.sha256(f"{pod.uid} {reason} {told.topic}".encode()).hexdigest()[:16]
         return {
             "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{digest}"},
             "involvedObject": {
-                "apiVersion": "v1",
-                "kind": "Pod",
+                "apiVersion": api_version,
+                "kind": kind,
                 "namespace": pod.namespace,
                 "name": pod.name,
                 "uid": pod.uid,
@@ -61,6 +61,9 @@ class Recorder:
     An Event's name is made from its pod, reason and topic, so the same thing is never said twice,
     even by a server that has restarted. Warnings go first, and in a backlog the oldest are dropped.
     """
+
+    # The API version and the kind of the objects that its Events are about.
+    about = "v1", "Pod"
 
     def __init__(self, client: Client, meter: Meter, turns: asyncio.Semaphore) -> None:
         self._client, self._clock, self._meter, self._turns = client, client.clock, meter, turns
@@ -106,7 +109,7 @@ class Recorder:
             event = backlog.popleft()
             try:
                 async with self._turns:
-                    await self._client.create(path, event.body())
+                    await self._client.create(path, event.body(*self.about))
                 failures, self._has_complained = 0, False
             except ApiError as error:
                 if error.can_clear:
