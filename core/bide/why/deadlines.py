@@ -86,6 +86,8 @@ class Deadlines:
         obstacle = attempt.bounded_by or self._watcher.obstacle or _UNCONTROLLED
         if is_from_gate(diagnosis.evidence) and self._gate.acts:
             obstacle = _GATES_OWN
+        if attempt.promised:
+            deadline, obstacle = attempt.promised, self._watcher.obstacle
         return self._waiting(diagnosis, deadline, diagnosis.cause.outcome, obstacle)
 
     def within(self, standing: TaskStanding, limits: Iterable[EngineLimit]) -> TaskStanding:

@@ -78,6 +78,8 @@ class Try(Struct, frozen=True, kw_only=True):
     limits: Sequence[EngineLimit] = ()
     # A sentence on what else bounds a wait for a pod, at no exact time.
     bounded_by: str = ""
+    # When a server has said that it will end a wait for a pod.
+    promised: float | None = None
     # Whether the engine knows that a node was given its pod.
     was_scheduled: bool = False
 
