@@ -55,7 +55,11 @@ def confinement(parts: Sequence[Part], home: str, gate_service: str) -> Iterator
             {"name": "is-bide", "expression": f"request.userInfo.username == '{account}'"}
         ],
         "variables": [{"name": key, "expression": text} for key, text in _VARIABLES.items()],
-        "validations": [_only_listed_writes(parts), _only_the_gates_webhook(home, gate_service)],
+        "validations": [
+            _only_listed_writes(parts),
+            _only_the_gates_webhook(home, gate_service),
+            *_only_on_conditions(parts),
+        ],
     }
     yield manifest(f"{_GROUP}/v1", "ValidatingAdmissionPolicy", name, "", home, spec=policy)
     binding = {"policyName": name, "validationActions": ["Deny"]}
@@ -92,6 +96,29 @@ def _writes(rule: Permission, part: Part) -> Iterator[str]:
             narrowed = used - {""} if rule.verbs == ("create",) else set()
             for name in narrowed or {rule.name}:
                 yield f"{operation} {rule.resource} {name}".rstrip()
+
+
+def _only_on_conditions(parts: Sequence[Part]) -> Iterator[Json]:
+    for part in parts:
+        for rule in (each for each in part.permissions if each.only_if):
+            writes = json.dumps(sorted(set(_writes(rule, part))))
+            yield {
+                "expression": f"![variables.write, variables.named].exists(w, w in {writes})"
+                f" || {' && '.join(f'({each})' for each in rule.only_if)}",
+                "message": f"bide may {' and '.join(rule.verbs)} {rule.resource} only to "
+                f"{rule.why[:1].lower()}{rule.why[1:]}",
+                "reason": "Forbidden",
+            }
+
+
+def changes_only(path: str, *keys: str) -> str:
+    """The condition that a write changes no other key of the mapping at this dotted path."""
+    below = "".join(f".?{part}" for part in path.split(".")) + ".orValue({})" if path else ""
+    new, old = f"object{below}", f"oldObject{below}"
+    return (
+        f"[[{new}, {old}], [{old}, {new}]].all(p, p[0].all(k,"
+        f" k in {json.dumps(keys)} || k in p[1] && p[0][k] == p[1][k]))"
+    )
 
 
 def _only_the_gates_webhook(home: str, service: str) -> Json:

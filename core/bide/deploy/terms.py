@@ -30,6 +30,8 @@ class Permission:
     namespace: str | None = None
     # Not needed under `--observe`.
     acts: bool = False
+    # Conditions in CEL on `object` and `oldObject`. Under `-A`, each such write must meet them all.
+    only_if: tuple[str, ...] = ()
 
     @property
     def group(self) -> str:
