@@ -1,8 +1,8 @@
 """All that an engine's adapter may import from bide. `lint-imports` refuses anything else.
 
 This module has what the translating layer needs, and every command loads it. Each larger job has
-a module of its own, so that a command loads only what it uses: `check`, `commands`, `deploy`,
-`parallelism`, `serve` and `why`.
+a module of its own, so that a command loads only what it uses: `check`, `claims`, `commands`,
+`deploy`, `parallelism`, `serve` and `why`.
 """
 
 from bide.capacity.claimant import Claimant
