@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bide.adapter import Policy
 from bide.adapter.check import State
 from bide_argo.hardening.policy import policy_of
-from bide_argo.hardening.resources import can_wait_for_quota
+from bide_argo.hardening.resources import can_wait_for_quota, changes_objects
 from bide_argo.hardening.revisits import check_argo_retry_survives
 from bide_argo.hardening.strategy import (
     Original,
@@ -61,10 +61,10 @@ def protection(holder: Manifest, template: Data, catalog: Catalog) -> TemplatePr
     """How one of `pod_templates(holder)` stands as it is written, hardened or not.
 
     A template is protected if Argo would retry it after an eviction, by bide's strategy or the
-    user's own. A resource template is protected if it waits for quota, as no more is safe.
+    user's own. A resource template that writes need only wait for quota, as no more is safe.
     """
     uses, own = catalog.uses(template), template.get("retryStrategy")
-    quota = template.get("resource") is not None
+    quota = changes_objects(template)
     if all(_covers(each, quota=quota) for each in _strategies(own, uses)):
         return TemplateProtection(State.PROTECTED)
     try:
@@ -91,7 +91,7 @@ def hardened_strategy(
         raise LeftAlone(
             "the workflows that run it give it different retry strategies; give it one of its own"
         )
-    quota = template.get("resource") is not None
+    quota = changes_objects(template)
     if (added := widen(Original(None, was.tuning), None, policy, quota=quota)) is None:
         raise OptedOut("its policy grants no retries")
     _check_meaning(template, uses, retried=users is not None)

@@ -11,6 +11,11 @@ MANAGER_PREFIX = "bide/"
 _TRACE = f"--field-manager={MANAGER_PREFIX}{{{{pod.name}}}}"
 _LONGEST_TEMPLATE_NAME = 128 - len(MANAGER_PREFIX) - 63 - 12  # workflow-template-hash
 
+_RISKS = {
+    "create": "create its object twice",
+    "apply": "create its object twice",
+    "delete": "delete an object that has been made since",
+}
 _SEVERAL_OBJECTS = re.compile(
     r"^kind:\s*\W?\w*List\b|\A(?>.*?^kind:)(?>.*?^---).*^kind:", re.M | re.S
 )
@@ -18,11 +23,23 @@ _JOB = re.compile(r"""\bkind["']?:\s*["']?Job\b""")
 _BATCH = re.compile(r"""\bapiVersion["']?:\s*["']?batch/v1\b""")
 
 
+def changes_objects(template: Data) -> bool:
+    """Whether this is a resource template that writes. One that only gets is a step like any."""
+    return template.get("resource") is not None and template["resource"].get("action") != "get"
+
+
+def risk_of_repeating(resource: Data) -> str:
+    """Why a resource template that writes is not run again after an eviction."""
+    risk = _RISKS.get(str(resource.get("action")), "change its object twice")
+    return f"a second attempt could {risk}"
+
+
 def can_wait_for_quota(resource: Data) -> None:
     """Raise LeftAlone unless repeating a refused call is safe."""
     action = str(resource.get("action"))
     if action not in ("create", "apply") and "{{" not in action:
-        raise LeftAlone(f"it is a resource template, and {action} creates nothing")
+        more = "" if action == "get" else f", and {risk_of_repeating(resource)}"
+        raise LeftAlone(f"its {action} creates nothing that a quota could refuse{more}")
     if action != "apply" and _SEVERAL_OBJECTS.search(str(resource.get("manifest"))):
         raise LeftAlone("it creates several objects, so a second try could duplicate the first")
 

@@ -3,7 +3,7 @@
 from bide.adapter import format_duration
 from bide_argo.hardening.policy import policy_of
 from bide_argo.hardening.protection import hardened_strategy, pod_templates
-from bide_argo.hardening.resources import trace_job, untrace_job, waits_for_a_job
+from bide_argo.hardening.resources import changes_objects, trace_job, untrace_job, waits_for_a_job
 from bide_argo.hardening.strategy import NO_RETRIES, Original, has_users_clause, original
 from bide_argo.hardening.wrapper import gives_retries
 from bide_argo.workflows.catalog import Catalog
@@ -90,7 +90,7 @@ def _harden(
     strategy = hardened_strategy(template, catalog, uses, was, policy)
     put(template, "retryStrategy", strategy, after="name")
 
-    quota, yours = template.get("resource") is not None, ""
+    quota, yours = changes_objects(template), ""
     if has_users_clause(strategy):
         fault = "a refusal" if quota else "a platform fault"
         yours = f"; Argo has one counter, so {fault} can use up one of your own retries"
