@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bide.adapter import Policy
 from bide.adapter.commands import InputError, read_input
+from bide_argo.hardening import helm
 from bide_argo.hardening.rewrite import checked, rewrite
 from bide_argo.hardening.splicer import YamlError, YamlSource, splice
 from bide_argo.hardening.summary import StepCounts
@@ -34,8 +35,10 @@ class File:
             (each for each in _MARKS if content.startswith(each[0])), (b"", "utf-8")
         )
         try:
-            self.source = YamlSource(content[len(self._mark) :].decode(self._encoding))
+            self.source = YamlSource(text := content[len(self._mark) :].decode(self._encoding))
             self.documents = self.source.documents()
+            if any(workflows_in(self.documents)) and (line := helm.unquoted_action(self.source)):
+                raise YamlError(line, helm.advice(name))
             origin = str(Path(name).absolute())
             self.manifests: list[Manifest] = [
                 checked(each, origin, pods=pods) for each in workflows_in(self.documents)
@@ -44,9 +47,11 @@ class File:
             line = error.object[: error.start].count(b"\n") + 1
             raise self._error(line, f"this is not {self._encoding.upper()} text") from None
         except YamlError as error:
-            raise self._error(error.line, str(error)) from None
+            line = error.line
+            raise self._error(line, helm.explained(name, text, line, str(error))) from None
         except ShapeError as error:
-            raise self._error(self.source.line(error.key), str(error)) from None
+            line = self.source.line(error.key)
+            raise self._error(line, helm.explained(name, text, line, str(error))) from None
         except HardenError as error:
             raise self._error(0, str(error)) from None
 
