@@ -80,3 +80,9 @@ def sized(name, requests=None, limits=None, **fields):
     resources = {"requests": requests or {}, "limits": limits or {}}
     container = {"image": "busybox", "command": ["true"], "resources": resources, **fields}
     return {"name": name, "container": container}
+
+
+def claim(name, size="1Gi", **spec):
+    """The template of a volume claim."""
+    basics = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+    return {"metadata": {"name": name}, "spec": basics | spec}

@@ -13,6 +13,7 @@ from tests.argo.helpers import call, dag, workflow
 from tests.check.helpers import (
     RETRIED,
     bide_check,
+    claim,
     create,
     found,
     line_at,
@@ -221,7 +222,7 @@ def test_what_a_pod_starts_without_is_no_finding(tried):
 
     report = tried(
         work,
-        volumeClaimTemplates=[{"metadata": {"name": "scratch"}}],
+        volumeClaimTemplates=[claim("scratch", storageClassName="")],
         imagePullSecrets=[{"name": "registry"}],
     )
 

@@ -10,25 +10,41 @@ from bide.check.report import STARVES, Cost, Parallelism
 _MOST_NAMED = 5
 
 
+def limit_in(value: object) -> int | None:
+    """The limit that a ConfigMap's value gives, if it is a whole number from 1."""
+    text = str(value).strip()
+    return int(text) or None if text.isdecimal() and len(text) < 19 else None
+
+
 def starving(budget: Budget) -> dict[tuple[str, str], tuple[str, ...]]:
     """The siblings that each map can starve, by the keys of `budget.steps`."""
     graph = _within_limits(budget.graph, {})
     # A limit of 1 asks for one thing at a time, and one that is never reached holds nothing up.
-    ceiling = account(graph).ceiling
-    if budget.limit in (None, 1) or (ceiling is not None and ceiling <= (budget.limit or 0)):
+    bounds = [each for each in (account(graph).ceiling, budget.cap) if each is not None]
+    if budget.limit is None or budget.limit == 1 or any(x <= budget.limit for x in bounds):
         return {}
-    return {
+    found = {
         (each.graph, each.fan_out): tuple(dict.fromkeys(each.siblings))
         for each in account(graph, budget.limit).starving
     }
+    for inner in _graphs(graph, set()) if budget.is_pool and found else ():
+        for name, slots in account(inner).costs.items():
+            if slots is not None and slots < budget.limit:
+                found.pop((inner.name, name), None)
+    return found
 
 
 def judge(budget: Budget, plan: Plan) -> Parallelism:
     """The cost of every node. Each starving map is added to the plan's findings."""
     starved, costs = starving(budget), []
+    if budget.is_pool and budget.limit is None:
+        for key in starving(replace(budget, limit=2)).keys() & budget.steps.keys():
+            unknown = f"the size of {budget.setting} is not known"
+            plan.note(budget.steps[key], f"this map may starve other steps, but {unknown}")
     for graph in _graphs(_within_limits(budget.graph, {}), set()):
         for name, slots in account(graph).costs.items():
-            if not (step := budget.steps.get((graph.name, name))):
+            step = budget.steps.get((graph.name, name))
+            if not step or (budget.is_pool and slots == 0):
                 continue
             siblings = starved.get((graph.name, name), ())
             costs.append(Cost(step.name, step.place, slots, step.items, siblings))

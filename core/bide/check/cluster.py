@@ -10,9 +10,11 @@ import msgspec
 
 from bide.capacity.charge import Charge, ChargedPod, amounts_of, charge_of
 from bide.capacity.usage import Usage
+from bide.check.budgets import limit_in
+from bide.check.claims import try_claims
 from bide.check.namespace import CheckedNamespace, Forbidden
 from bide.check.needs import is_known, needs_of
-from bide.check.plan import UNKNOWN, Manifest, Need, Plan, PlannedPod, Step
+from bide.check.plan import UNKNOWN, Budget, Manifest, Need, Plan, PlannedPod, Step
 from bide.check.report import Fit, Workflow
 from bide.kube import Client
 from bide.plugins import diagnose
@@ -49,7 +51,16 @@ async def try_plans(
             trial = _Trial(plan, namespaces[name])
             for pod in plan.pods:
                 await trial.try_pod(pod)
+            await try_claims(plan, namespaces[name])
+            plan.budgets = [await _with_limit(each, namespaces[name]) for each in plan.budgets]
             workflow.namespace, workflow.fits = name, trial.fits()
+
+
+async def _with_limit(budget: Budget, namespace: CheckedNamespace) -> Budget:
+    if source := budget.source:
+        with suppress(Forbidden):
+            return replace(budget, limit=limit_in(await namespace.setting(source.name, source.key)))
+    return budget
 
 
 class _Trial:

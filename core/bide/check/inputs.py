@@ -62,7 +62,11 @@ class Inputs:
 
         def suspected(content: bytes) -> bool:
             text = content.decode(json.detect_encoding(content), errors="replace")
-            return any(each.suspects(text, python=python) for each in self._readers)
+            if any(each.suspects(text, python=python) for each in self._readers):
+                return True
+            for each in self._readers:
+                each.read_other(text)
+            return False
 
         if (key := (os.path.realpath(file), name)) in self._seen:
             return 1

@@ -2,22 +2,25 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from bide.capacity.charge import ChargedPod, LimitRange, ResourceQuota
+from bide.capacity.claims import Claim
 from bide.check.plan import Manifest
-from bide.kube import ApiError, Client, ClusterError, api_path
+from bide.kube import ApiError, Client, ClusterError, api_path, core_path
 from bide.kube.backoff import persist
+from bide.kube.decoding import HasMetadata
 from bide.kube.informer import pages
+from bide.kube.kinds import ConfigMap, PartialObject
 from bide.plugins import diagnose
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Observation
 from bide.verdicts.objects import Fields, Status
 
 T = TypeVar("T")
-L = TypeVar("L", LimitRange, ResourceQuota)
+L = TypeVar("L", bound=HasMetadata)
 
 _PATIENCE = 3.0  # seconds
 _CLEARING = (causes.API_UNAVAILABLE, causes.API_THROTTLED, causes.QUOTA_UNSETTLED)
@@ -44,6 +47,8 @@ class CheckedNamespace:
         self.limit_ranges: list[LimitRange] | None = None
         self._keys: dict[tuple[str, str], frozenset[str] | None] = {}
         self._answers: dict[str, ChargedPod | Status] = {}
+        self._refusals: dict[str, Status | None] = {}
+        self._lists: dict[str, list[Any] | None] = {}
 
     async def open(self) -> None:
         try:
@@ -51,8 +56,8 @@ class CheckedNamespace:
                 raise ClusterError(f"the cluster has no namespace {self.name}")
         except Forbidden:
             pass  # few may read a namespace itself, and the dry run will tell
-        self.quotas = await self._list("resourcequotas", ResourceQuota)
-        self.limit_ranges = await self._list("limitranges", LimitRange)
+        self.quotas = await self._list(core_path("resourcequotas", self.name), ResourceQuota)
+        self.limit_ranges = await self._list(core_path("limitranges", self.name), LimitRange)
 
     async def keys(self, kind: str, name: str) -> frozenset[str] | None:
         """The keys of an object's data, or None if there is no such object."""
@@ -65,6 +70,37 @@ class CheckedNamespace:
                 else frozenset({*(found.data or ()), *(found.binary_data or ())})
             )
         return self._keys[kind, name]
+
+    async def setting(self, name: str, key: str) -> str | None:
+        """One value of a ConfigMap, or None if there is none."""
+        body = await self._get("configmaps", self.name, name)
+        return None if body is None else msgspec.json.decode(body, type=ConfigMap).data.get(key)
+
+    async def storage_classes(self) -> list[PartialObject] | None:
+        """The cluster's classes, or None if the user may not list them."""
+        path = api_path("storage.k8s.io/v1", "storageclasses", None)
+        return await self._list(path, PartialObject)
+
+    async def classes_of_volumes(self) -> set[str] | None:
+        """The class that each PersistentVolume names, as a claim does. None if forbidden."""
+        volumes = await self._list(core_path("persistentvolumes", None), Claim)
+        return None if volumes is None else {each.storage_class or "" for each in volumes}
+
+    async def refusal_of_claim(self, claim: Manifest) -> Status | None:
+        """What a dry run of the claim is refused with, if it is."""
+        given = found if isinstance(found := claim.get("metadata"), dict) else {}
+        metadata = {key: given.get(key) for key in ("labels", "annotations")}
+        body = {"metadata": {**metadata, "generateName": "bide-check-"}, "spec": claim.get("spec")}
+        if (key := json.dumps(body)) not in self._refusals:
+            path = core_path("persistentvolumeclaims", self.name)
+            try:
+                await _patiently(lambda: self._client.create(path, body, {"dryRun": "All"}))
+                self._refusals[key] = None
+            except ApiError as error:
+                if error.code in (401, 404) or _can_clear(error):
+                    raise ClusterError(f"cannot dry-run a claim in {self.name}: {error}") from None
+                self._refusals[key] = error.status
+        return self._refusals[key]
 
     async def pod_template(self, name: str) -> Manifest | None:
         body = await self._get("podtemplates", self.name, name)
@@ -97,17 +133,18 @@ class CheckedNamespace:
                 return None
             raise
 
-    async def _list(self, resource: str, kind: type[L]) -> list[L] | None:
+    async def _list(self, path: str, kind: type[L]) -> list[L] | None:
         async def read() -> list[L]:
-            listing = pages(self._client, api_path("v1", resource, self.name), kind)
-            return [item async for page, _ in listing for item in page]
+            return [item async for page, _ in pages(self._client, path, kind) for item in page]
 
-        try:
-            return await _patiently(read)
-        except ApiError as error:
-            if error.code == 403:
-                return None
-            raise
+        if path not in self._lists:
+            try:
+                self._lists[path] = await _patiently(read)
+            except ApiError as error:
+                if error.code != 403:
+                    raise
+                self._lists[path] = None
+        return self._lists[path]
 
 
 async def _patiently(call: Callable[[], Awaitable[T]]) -> T:

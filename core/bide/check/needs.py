@@ -15,6 +15,13 @@ def needs_of(pod: Manifest) -> list[Need]:
     return [need for need in _needs(_mapping(pod, "spec")) if is_known(need)]
 
 
+def ephemeral_claims(pod: Manifest) -> list[Manifest]:
+    """The claims that Kubernetes makes for the pod's ephemeral volumes."""
+    volumes = _mappings(_mapping(pod, "spec"), "volumes")
+    claims = (_mapping(_mapping(each, "ephemeral"), "volumeClaimTemplate") for each in volumes)
+    return list(filter(None, claims))
+
+
 def is_known(need: Need) -> bool:
     return bool(need.name) and UNKNOWN not in need.name
 

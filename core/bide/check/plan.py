@@ -41,6 +41,12 @@ class Budget:
     graph: Graph
     steps: Mapping[tuple[str, str], Step]
     """By the names of a graph and of its node. Nodes that are left out are not reported."""
+    source: "Need | None" = None
+    """The key of a ConfigMap that holds the limit, if only the cluster can tell it."""
+    is_pool: bool = False
+    """Whether it always has a limit, and only a map that can take all of it starves others."""
+    cap: int | None = None
+    """The most slots that another limit lets be taken."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,14 @@ class PlannedPod:
     """The name of a PodTemplate in the namespace, and what makes the pod from its template."""
 
 
+@dataclass(frozen=True)
+class PlannedClaim:
+    """A PersistentVolumeClaim that the run would create, less its name and namespace."""
+
+    step: Step
+    manifest: Manifest
+
+
 @dataclass
 class Plan:
     """One workflow in no engine's terms: its pods, its limits, and what its adapter found."""
@@ -87,6 +101,8 @@ class Plan:
     findings: list[Finding] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     steps: list[StepProtection] = field(default_factory=list)
+    claims: list[list[PlannedClaim]] = field(default_factory=list)
+    """In groups that must exist at once. Those of the pods' ephemeral volumes are left out."""
 
     def find(self, code: str, step: Step, message: str, fix: str) -> None:
         self.findings.append(Finding(code, step.place, step.name, message, fix))
@@ -111,6 +127,9 @@ class Reader:
     def read_file(self, name: str, content: bytes) -> int:
         """Take the workflows in YAML or JSON, and count them."""
         return 0
+
+    def read_other(self, text: str) -> None:
+        """Take what bears on the workflows from a file that is passed over. This never raises."""
 
     def importing(self) -> AbstractContextManager[object]:
         """Entered while the user's module runs, to keep it from submitting anything."""

@@ -1,10 +1,10 @@
 """The pods that Argo's controller would create, in all that admission or a quota can see."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from bide.adapter.check import INVALID, UNKNOWN, Need, Plan, PlannedPod
+from bide.adapter.check import INVALID, UNKNOWN, Need, Plan, PlannedClaim, PlannedPod, Step
 from bide_argo.check.walk import MOST_VARIANTS, TemplateRun, Walk, filled
 from bide_argo.hardening.splicer import YamlSource
 from bide_argo.workflows.manifest import Data, HardenError, fresh, section
@@ -67,6 +67,21 @@ def add_pods(plan: Plan, walk: Walk, runs: list[TemplateRun], controller: Data |
         _add_created(plan, section(template, "resource"), run)
     for step in walk.cut_short:
         plan.note(step, f"only its first {MOST_VARIANTS} sets of parameters were tried")
+
+
+def add_claims(
+    plan: Plan, walk: Walk, runs: list[TemplateRun], step_of: Callable[[Data, str, bool], Step]
+) -> None:
+    """The claims of `volumeClaimTemplates`, which Argo makes before it starts any step."""
+    written = walk.holder_of_claims.spec.get("volumeClaimTemplates") or ()
+    by_name = {str(section(each, "metadata").get("name")): each for each in written}
+    claims = []
+    for claim in walk.spec.get("volumeClaimTemplates") or ():
+        name = str(section(claim, "metadata").get("name"))
+        place = by_name.get(name, walk.holder_of_claims.data)
+        step = step_of(place, f"volumeClaimTemplates.{name}", False)
+        claims.append(PlannedClaim(step, filled(claim, runs[0].values if runs else {})))
+    plan.claims.append(claims)
 
 
 def _pod(
@@ -211,14 +226,17 @@ def _add_created(plan: Plan, resource: Data, run: TemplateRun) -> None:
         plan.makes.add((kind, str(metadata.get("name"))))
         is_job = kind == "Job" and made.get("apiVersion") == "batch/v1"
         pod = section(made, "spec", "template") if is_job else made if kind == "Pod" else {}
-        if not section(pod, "spec"):
+        is_claim = kind == "PersistentVolumeClaim"
+        if not section(made if is_claim else pod, "spec"):
             continue
         step = replace(run.step, name=f"{run.step.name} (its {kind})")
-        if metadata.get("namespace") in (None, run.values["workflow.namespace"]):
+        if metadata.get("namespace") not in (None, run.values["workflow.namespace"]):
+            plan.note(step, f"not tried: it goes to namespace {metadata['namespace']}")
+        elif is_claim:
+            plan.claims.append([PlannedClaim(step, made)])
+        else:
             labels = {key: section(pod, "metadata", key) for key in ("labels", "annotations")}
             plan.pods.append(PlannedPod(step, {"metadata": labels, "spec": pod["spec"]}, run.maps))
-        else:
-            plan.note(step, f"not tried: it goes to namespace {metadata['namespace']}")
 
 
 def _mapping_in(text: str) -> Data | None:

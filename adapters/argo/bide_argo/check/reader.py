@@ -4,16 +4,18 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from bide.adapter import BideError
 from bide.adapter.check import Place, Plan, Reader, Step
 from bide.adapter.commands import InputError
-from bide_argo.check.pods import add_pods
+from bide_argo.check.pods import add_claims, add_pods
 from bide_argo.check.protection import add_protection
 from bide_argo.check.risks import Risks
+from bide_argo.check.semaphores import add_semaphores
 from bide_argo.check.walk import Walk
 from bide_argo.hardening.files import File, read_file
 from bide_argo.hardening.rewrite import checked
@@ -26,6 +28,8 @@ from bide_argo.workflows.shape import CONTROLLER, check_shape
 # From a template, or from a step or task if the flag is set, to its place.
 Locator = Callable[[Data, bool], Place]
 
+_LARGEST_CONFIG_MAP = 2**20
+
 
 class ArgoReader(Reader):
     """The reader that collects Argo's workflows from a check's inputs, and plans each."""
@@ -36,6 +40,7 @@ class ArgoReader(Reader):
         self._parameters = dict(map(_parameter, args.parameter))
         self._locators: dict[Manifest, Locator] = {}
         self._beside: set[tuple[str, str]] = set()
+        self._config_maps: dict[tuple[str, str], Data] = {}
         self._submitted: list[object] = []
 
     def suspects(self, text: str, *, python: bool) -> bool:
@@ -52,9 +57,34 @@ class ArgoReader(Reader):
         self._locators |= dict.fromkeys(file.manifests, locate)
         for document in file.documents:  # a Secret in the same file is applied with the workflow
             if isinstance(document, dict):
-                own_name = section(document, "metadata").get("name")
-                self._beside.add((str(document.get("kind")), str(own_name)))
+                self._add_beside(document)
         return len(file.manifests)
+
+    def _add_beside(self, document: Data) -> None:
+        kind, metadata = str(document.get("kind")), section(document, "metadata")
+        self._beside.add((kind, str(metadata.get("name"))))
+        self._add_config_map(document)
+        if kind == "PersistentVolume":  # its class need not exist
+            self._beside.add(
+                ("StorageClass", str(section(document, "spec").get("storageClassName")))
+            )
+
+    def read_other(self, text: str) -> None:
+        if "ConfigMap" in text and len(text) <= _LARGEST_CONFIG_MAP:
+            with suppress(HardenError):
+                for document in YamlSource(text).documents():
+                    self._add_config_map(document)
+
+    def _add_config_map(self, document: object) -> None:
+        """It may give a semaphore's size. Where two copies disagree, neither counts."""
+        if isinstance(document, dict) and document.get("kind") == "ConfigMap":
+            metadata, data = section(document, "metadata"), section(document, "data")
+            key = str(metadata.get("namespace") or ""), str(metadata.get("name"))
+            known = self._config_maps.get(key, {})
+            self._config_maps[key] = known | {
+                name: value if known.get(name, value) == value else None
+                for name, value in data.items()
+            }
 
     def importing(self) -> AbstractContextManager[object]:
         self._submitted = []
@@ -90,6 +120,8 @@ class ArgoReader(Reader):
             runs = walk.runs(self._parameters, self._namespace or namespace)
             add_pods(plan, walk, runs, self._controller)
             risks.add(plan, whole, walk, runs)
+            add_semaphores(plan, catalog, runs, self._config_maps)
+            add_claims(plan, walk, runs, partial(self._step, walk.holder_of_claims))
             add_protection(plan, whole, walk, catalog)
             for note in manifest.notes:
                 if note.topic is Topic.UNRESOLVED:

@@ -14,6 +14,7 @@ from bide.adapter.parallelism import Graph, account
 from bide_argo.check.protection import HARDEN, HARDEN_OR_OPT_OUT
 from bide_argo.check.walk import StepOf, TemplateRun, Walk
 from bide_argo.hardening.policy import is_versioned, policy_of, stored_policy
+from bide_argo.hardening.resources import changes_objects, risk_of_repeating
 from bide_argo.hardening.rewrite import rewrite
 from bide_argo.hardening.strategy import opts_out, retry_policy
 from bide_argo.hardening.wrapper import ROLE
@@ -30,6 +31,10 @@ from bide_argo.workflows.manifest import (
 )
 
 _BY_HAND = "Move the loop into a template with a parallelism of its own, below the workflow's."
+_MOVE_THE_LIMIT = (
+    "Move the parallelism to the steps or dag template that holds the loop, or to the workflow's "
+    "spec. To limit this template wherever it runs, give it a semaphore."
+)
 _STILL_STARVES = "; this loop can still starve"
 _GAPS = {
     "OnFailure": "retryPolicy OnFailure does not cover a pod that is deleted",
@@ -49,6 +54,7 @@ class Risks:
 
     def add(self, plan: Plan, whole: Step, walk: Walk, runs: list[TemplateRun]) -> None:
         _report_policy(plan, whole, walk.spec)
+        self._add_misplaced_limits(plan, walk, runs)
         for run in runs:
             if run.runs_a_pod:
                 self._add_eviction(plan, run, walk.spec)
@@ -83,6 +89,16 @@ class Risks:
             ]
         plan.budgets = budgets
 
+    def _add_misplaced_limits(self, plan: Plan, walk: Walk, runs: list[TemplateRun]) -> None:
+        """Argo validates each of a workflow's templates, whether or not anything calls it."""
+        written = [
+            (self._step(walk.manifest, t, t["name"], False), t) for t in walk.manifest.templates
+        ]
+        for step, template in (*written, *((run.step, run.written) for run in runs)):
+            if template.get("parallelism") is not None and not is_composite(template):
+                message = "it has a parallelism but no steps or dag, so Argo rejects the workflow"
+                plan.find(INVALID, step, message, _MOVE_THE_LIMIT)
+
     def _still_starving(self, manifest: Manifest) -> set[str]:
         def nowhere(holder: Manifest, data: Data, name: str, is_call: bool) -> Step:
             return Step(name, Place(""))
@@ -116,7 +132,7 @@ class Risks:
     def _add_eviction(self, plan: Plan, run: TemplateRun, spec: Data) -> None:
         strategy = run.template.get("retryStrategy", spec.get("retryStrategy"))
         expression = str((strategy or {}).get("expression") or "").strip()
-        is_resource = run.written.get("resource") is not None
+        is_resource = changes_objects(run.written)
         if strategy is None:
             gap = "it has no retryStrategy"
         elif opts_out(strategy):
@@ -132,7 +148,7 @@ class Risks:
             gap = "its retry expression does not cover one"
         message = f"an eviction would kill this step: {gap}"
         if is_resource:
-            plan.note(run.step, f"{message}; a second attempt could create its object twice")
+            plan.note(run.step, f"{message}; {risk_of_repeating(run.written['resource'])}")
         elif run.holder.refuses or not policy_of(spec, run.written).resubmits:
             plan.note(run.step, f"{message}, as its workflow asks")
         elif reason := self._left_alone(run.holder, run.label, loop=False):

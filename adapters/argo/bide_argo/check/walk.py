@@ -94,6 +94,11 @@ class Walk:
         self.cut_short: set[Step] = set()
         self.sites: dict[tuple[Step, Manifest, int], Site] = {}
 
+    @property
+    def holder_of_claims(self) -> Manifest:
+        """The workflow in whose file the `volumeClaimTemplates` are written."""
+        return self.manifest if self.manifest.spec.get("volumeClaimTemplates") else self._holder
+
     def runs(self, parameters: Mapping[str, str], namespace: str | None) -> list[TemplateRun]:
         given = {**_arguments(self.spec, {}), **parameters}
         known = {f"workflow.parameters.{name}": value for name, value in given.items()}
