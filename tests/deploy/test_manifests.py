@@ -56,7 +56,7 @@ def test_each_part_is_optional_and_has_a_role_of_its_own():
         found = objects(printed("-n", "a", *flags), "Role", "ClusterRole", "Service")
         return {f"{each['kind']} {each['metadata']['name']}" for each in found}
 
-    least = names("--no-argo-jobs")
+    least = names("--no-argo-jobs", "--no-argo-claims")
     assert least == {
         "Role bide-watcher",
         "Role bide-argo-runs",
@@ -65,11 +65,12 @@ def test_each_part_is_optional_and_has_a_role_of_its_own():
     }
     assert names("--connector") - least == {
         "Role bide-argo-jobs",
+        "Role bide-argo-claims",
         "Role bide-connector",
         "Role bide-connector-logs",
         "Service bide-connector",
     }
-    assert names("--no-argo-jobs", "--gate") - least == {
+    assert names("--no-argo-jobs", "--no-argo-claims", "--gate") - least == {
         "Role bide-gate",
         "Role bide-gate-line",
         "ClusterRole bide-gate.bide",

@@ -14,7 +14,8 @@ Each larger job has a place of its own:
     why/          Argo's part in `bide why`
     workflows/    workflows as plain data, which those three share
     jobs.py       the part of `bide serve` that minds the Jobs of resource templates
-    deploy.py     the access that this part needs, for `bide manifests`
+    claims/       the part that ends a workflow whose volume claim a quota refuses
+    deploy.py     the access that those two need, for `bide manifests`
 
 Every `bide` command imports this package, so each name loads only when it is first used.
 """

@@ -1,8 +1,14 @@
-"""Argo's part in `bide manifests`: the permissions of the loop that minds Jobs."""
+"""Argo's part in `bide manifests`: the permissions of the loops that mind Jobs and claims."""
 
 import argparse
 
-from bide.adapter.deploy import Part, Permission, Settings
+from bide.adapter.deploy import Part, Permission, Settings, changes_only
+
+PHASE_LABEL = "workflows.argoproj.io/phase"
+COMPLETED_LABEL = "workflows.argoproj.io/completed"
+WAIT_ANNOTATION = "bide/claim-wait"
+# How Argo's message starts while it cannot create a workflow's volume claims.
+WAITING = "Waiting for a PVC to be created. "
 
 JOBS = Part(
     "argo-jobs",
@@ -18,6 +24,37 @@ JOBS = Part(
     only_with="argoproj.io",
 )
 
+# Whoever can change a Workflow's spec, or the templates in its status, can run any pod.
+_ONLY_ENDS_A_WAIT = (
+    "oldObject.?status.?phase.orValue('') == 'Pending'",
+    f"oldObject.?status.?message.orValue('').startsWith('{WAITING}')",
+    "object.?status.?phase.orValue('') in ['Pending', 'Error']",
+    changes_only("", "metadata", "status"),
+    changes_only("metadata", "labels", "annotations", "generation", "managedFields"),
+    changes_only("metadata.labels", PHASE_LABEL, COMPLETED_LABEL),
+    changes_only("metadata.annotations", WAIT_ANNOTATION),
+    changes_only("status", "phase", "message", "startedAt", "finishedAt", "conditions"),
+)
+_WORKFLOWS = "workflows.argoproj.io"
+CLAIMS = Part(
+    "argo-claims",
+    (
+        Permission(_WORKFLOWS, ("get", "list", "watch"), "Find workflows that are refused a claim"),
+        Permission("resourcequotas", ("get",), "See that the quota still refuses it"),
+        Permission("events", ("create",), "Say so"),
+        Permission(
+            _WORKFLOWS,
+            ("patch",),
+            "Time and end a workflow's wait for a claim",
+            acts=True,
+            only_if=_ONLY_ENDS_A_WAIT,
+        ),
+    ),
+    only_with="argoproj.io",
+    without="an Argo workflow whose volume claim a quota refuses waits for ever",
+)
+
 
 def settings(args: argparse.Namespace) -> Settings:
-    return Settings(flags=("--no-argo-jobs",) if args.no_argo_jobs else ())
+    flags = {"--no-argo-jobs": args.no_argo_jobs, "--no-argo-claims": args.no_argo_claims}
+    return Settings(flags=tuple(flag for flag, is_given in flags.items() if is_given))

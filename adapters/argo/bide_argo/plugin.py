@@ -102,6 +102,12 @@ def bide_serve_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="leave alone the Jobs that Argo's resource templates make, and need no access to Jobs",
     )
+    parser.add_argument(
+        "--no-argo-claims",
+        action="store_true",
+        help="leave alone the Argo workflows whose volume claims a quota refuses, and need no "
+        "right to change Workflows",
+    )
 
 
 @hookimpl
@@ -116,6 +122,22 @@ def bide_serve_part(args: argparse.Namespace) -> object:
     from bide_argo.deploy import JOBS
 
     return None if args.no_argo_jobs else JOBS
+
+
+@hookimpl(specname="bide_serve_service")
+def bide_serve_service_for_claims(
+    args: argparse.Namespace, server: Any
+) -> Coroutine[Any, Any, None] | None:
+    from bide_argo.claims.controller import run_in_each_namespace
+
+    return None if args.no_argo_claims else run_in_each_namespace(server)
+
+
+@hookimpl(specname="bide_serve_part")
+def bide_serve_part_for_claims(args: argparse.Namespace) -> object:
+    from bide_argo.deploy import CLAIMS
+
+    return None if args.no_argo_claims else CLAIMS
 
 
 @hookimpl

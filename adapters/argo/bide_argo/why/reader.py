@@ -23,6 +23,7 @@ from bide.adapter.why import Account, RunReader, State, Step, Surroundings, Try,
 from bide_argo import executor
 from bide_argo.hardening.strategy import has_users_clause, is_hardened, original
 from bide_argo.pods import ENGINE
+from bide_argo.why.claims import claim_wait
 from bide_argo.why.limits import Limits
 from bide_argo.why.nodes import NodeStatus, StoredWorkflow, Timed, Tree
 from bide_argo.why.settings import node_limits, policy_of, workflow_limits
@@ -69,6 +70,7 @@ class _Reading:
 
     def __init__(self, workflow: StoredWorkflow, around: Surroundings) -> None:
         self._tree, self._around, self._meta = Tree(workflow), around, workflow.metadata
+        self._workflow = workflow
         self._suspended = bool((workflow.spec or {}).get("suspend"))
         self._pods = {
             pod.metadata.annotations.get(f"{_GROUP}/node-id", ""): pod.metadata.name
@@ -243,6 +245,8 @@ class _Reading:
             return None
         elif self._suspended:
             began, diagnosis = None, self._suspension("the workflow is suspended")
+        elif step := claim_wait(self._workflow, self._around):
+            return step
         elif steps or status.phase == "Running":
             return None
         elif " lock" in status.message:
