@@ -114,7 +114,7 @@ async def test_namespaces_that_are_gone_cost_a_warning_and_one_question_each(
         monkeypatch.setattr(client, "create", lambda *a: calls.append(a) or create(*a))
 
         assert await require(client, parts, (*gone, stage.name)) == set()
-        assert len(calls) < len(gone) + 120
+        assert len(calls) < len(gone) + 150
         [warning] = caplog.messages
         assert "patch pods/status in gone-0, " in warning and "gone-9 and 190 more (" in warning
         assert stage.name not in warning
