@@ -11,7 +11,6 @@ from bide.check.inputs import Inputs
 from bide.check.modules import Importer
 from bide.check.report import Place
 from bide.plugins import installed_plugins
-from tests.lab.waiting import wait_for
 from tests.serving import BIDE
 
 RETRIED = {"retryStrategy": {"limit": 2, "retryPolicy": "Always"}}
@@ -76,13 +75,14 @@ def create(api, namespace, kind, name, version="v1", **fields):
     )
 
 
-def set_quota(api, namespace, hard, name="team", **spec):
-    create(api, namespace, "ResourceQuota", name, spec={"hard": hard, **spec})
-    wait_for(lambda: api.get("resourcequotas", name, namespace)["status"].get("used"))
-
-
 def sized(name, requests=None, limits=None, **fields):
     """An Argo template whose main container has these resources and fields."""
     resources = {"requests": requests or {}, "limits": limits or {}}
     container = {"image": "busybox", "command": ["true"], "resources": resources, **fields}
     return {"name": name, "container": container}
+
+
+def claim(name, size="1Gi", **spec):
+    """The template of a volume claim."""
+    basics = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+    return {"metadata": {"name": name}, "spec": basics | spec}
