@@ -1,7 +1,7 @@
 """The conversion of Kubernetes objects, as plain dicts, to observations."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -27,9 +27,17 @@ class InputError(BideError, ValueError):
 
 
 class Objects:
-    """The pods, Events and refusals found in some documents."""
+    """The pods, Events and refusals found in some documents.
 
-    def __init__(self, documents: Iterable[object]) -> None:
+    `take_other` is offered each object of another kind, or of none, and says whether it took it.
+    """
+
+    def __init__(
+        self,
+        documents: Iterable[object],
+        take_other: Callable[[dict[str, Any]], bool] = lambda document: False,
+    ) -> None:
+        self._take_other = take_other
         self.subjects: list[Pod | Status] = []
         self.events: list[Event] = []
         self.other_kinds: list[str] = []
@@ -45,6 +53,8 @@ class Objects:
         if not isinstance(document, dict) or not kind or not isinstance(kind, str):
             if isinstance(document, dict) and "items" in document:  # kubectl writes `kind` last
                 raise InputError("the list has no kind, so it seems to be cut off")
+            if isinstance(document, dict) and self._take_other(document):
+                return
             raise InputError("this is not a Kubernetes object: it has no kind")
         if kind.endswith("List"):
             items = document.get("items") or []
@@ -57,8 +67,8 @@ class Objects:
             renamed = {
                 _EVENT_FIELDS.get(name, str(name)): value for name, value in document.items()
             }
-            self.events.append(_convert(renamed, Event))
-        else:
+            self.events.append(convert(renamed, Event))
+        elif not self._take_other(document):
             self.other_kinds.append(kind)
 
 
@@ -81,7 +91,7 @@ def observe(*documents: object) -> list[Observation]:
 
 
 def _pod(document: dict[str, Any]) -> Pod:
-    pod = _convert(document, Pod)
+    pod = convert(document, Pod)
     if pod.status.phase not in ("Pending", "Running", "Succeeded", "Failed", "Unknown"):
         raise InputError(
             f"pod {pod.metadata.name or '(unnamed)'} has no status.phase: "
@@ -91,13 +101,14 @@ def _pod(document: dict[str, Any]) -> Pod:
 
 
 def _refusal(document: dict[str, Any]) -> Status:
-    status = _convert(document, Status)
+    status = convert(document, Status)
     if document.get("status") == "Success" or not (status.code or status.message):
         raise InputError("the Status reports no failure")
     return status
 
 
-def _convert(document: dict[str, Any], kind: type[T]) -> T:
+def convert(document: dict[str, Any], kind: type[T]) -> T:
+    """The struct for a document, whose numbers may be text. Raises `InputError`."""
     try:
         return msgspec.convert(_without_nulls(document, _DEEPEST, {}), kind, strict=False)
     except msgspec.ValidationError as error:
