@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cache
 
 import pluggy
-from msgspec.structs import replace
 
 from bide.plugins import first_answer, judge_of
 from bide.runner import RunnerError
@@ -16,7 +15,7 @@ from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Diagnosis, Observation
 from bide.verdicts.judge import Judgement
 from bide.verdicts.labels import REASON_PREFIX
-from bide.verdicts.lines import UNNAMED, observe_line
+from bide.verdicts.lines import observe_line, without_stand_ins
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Event, Pod, epoch
 from bide.verdicts.policy import SitePolicy
@@ -137,17 +136,12 @@ class Evidence:
 
     def diagnose_text(self, text: str, container: str = "") -> Diagnosis | None:
         """The cause behind a message, which may not say which container or image it is about."""
-        if not (observation := observe_line(text)):
-            return None
-        found = self.diagnose(observation)
-        named = f"container {container}" if container else "a container"
-        evidence = found.evidence.replace(f"container {UNNAMED}", named)
-        return replace(
-            found,
-            evidence=evidence.replace(f"image {UNNAMED}", "its image"),
-            hint=found.hint.replace(f" -c {UNNAMED}", f" -c {container}" if container else ""),
-            subject=found.subject.replace(UNNAMED, ""),
-        )
+        observation = observe_line(text)
+        return self.diagnose_pieced(observation, container) if observation else None
+
+    def diagnose_pieced(self, observation: Observation, container: str = "") -> Diagnosis:
+        """The cause of a pod that was pieced together from a message."""
+        return without_stand_ins(self.diagnose(observation), container)
 
 
 def _has_failed_since(pod: Pod, events: Sequence[Event]) -> bool:

@@ -117,7 +117,9 @@ def _account(run: Run, evidence: Evidence) -> Account | None:
         return None
     title = f"{run.reader.title} {run.owner.name}"
     keys = {record.metadata.name: record.request.key for record in run.records}
-    around = Surroundings(run.pods, keys, evidence.quotas, evidence.diagnose_text)
+    around = Surroundings(
+        run.pods, keys, evidence.quotas, evidence.diagnose_text, evidence.diagnose_pieced
+    )
     try:
         account = run.reader.read(run.stored, around)
     except Exception as error:  # a resource can hold anything, and other runs are waiting

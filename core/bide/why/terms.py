@@ -9,9 +9,10 @@ from msgspec import Struct, field
 
 from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
-from bide.verdicts.diagnosis import Action, Cause, Diagnosis, excerpt
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.objects import Fields, Metadata, Pod
 from bide.verdicts.policy import Policy
+from bide.verdicts.rules import diagnose_builtin
 
 # Waits that an engine imposes, and that no policy bounds.
 PARALLELISM = Cause("parallelism", "A limit on parallelism holds the task back.", Action.WAIT)
@@ -157,6 +158,8 @@ class Surroundings(Struct, frozen=True):
     quotas: Sequence[Quota]
     # The cause behind a message of the engine, if it quotes Kubernetes.
     diagnose_text: Callable[[str], Diagnosis | None]
+    # The cause of a pod that the adapter has pieced together from such a message.
+    diagnose: Callable[[Observation], Diagnosis] = diagnose_builtin
 
 
 class RunReader(Struct, frozen=True, kw_only=True):
