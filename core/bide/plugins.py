@@ -85,6 +85,10 @@ class Hooks:
         """Give the `bide.why.terms.RunReader` with which `bide why` reads your engine's runs."""
 
     @_hookspec
+    def bide_paste_reader(self) -> Any:
+        """Give the `bide.pastes.terms.PasteReader` with which `bide explain` reads your engine."""
+
+    @_hookspec
     def bide_commands(self) -> Mapping[str, tuple[str, str]] | None:
         """Add subcommands: name -> (a module with `configure` and `run`, one line of help)."""
 

@@ -12,7 +12,8 @@ Each larger job has a place of its own:
     hardening/    `bide harden` and `harden()`, with the YAML splicer
     check/        Argo's part in `bide check`
     why/          Argo's part in `bide why`
-    workflows/    workflows as plain data, which those three share
+    pastes/       Argo's part in `bide explain`
+    workflows/    workflows as plain data, which those share
     jobs.py       the part of `bide serve` that minds the Jobs of resource templates
     claims/       the part that ends a workflow whose volume claim a quota refuses
     deploy.py     the access that those two need, for `bide manifests`

@@ -42,6 +42,13 @@ def bide_run_reader() -> object:
 
 
 @hookimpl
+def bide_paste_reader() -> object:
+    from bide_argo.pastes.reader import READER
+
+    return READER
+
+
+@hookimpl
 def bide_run_kind() -> RunKind:
     return runs.KIND
 

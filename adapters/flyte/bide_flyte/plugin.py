@@ -43,6 +43,13 @@ def bide_run_reader() -> object:
 
 
 @hookimpl
+def bide_paste_reader() -> object:
+    from bide_flyte.pastes import READER
+
+    return READER
+
+
+@hookimpl
 def bide_run_kind() -> RunKind:
     from bide_flyte.runs import KIND
 

@@ -10,19 +10,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from bide.commands.options import add_cluster_options, add_policy_options, seconds, site_policy_from
 from bide.commands.reader import SIZE_LIMIT, read_source
 from bide.commands.text import plain
 from bide.errors import BideError
 from bide.limits import LIMITS, MIB
+from bide.pastes.joining import join
+from bide.pastes.terms import Detail, Findings, Sighting
 from bide.plugins import installed_plugins, judge_of
 from bide.verdicts.decision import MESSAGE_PREFIX, History
-from bide.verdicts.diagnosis import Observation
-from bide.verdicts.documents import InputError, Objects, pair
+from bide.verdicts.diagnosis import Action, Observation
+from bide.verdicts.documents import InputError
 from bide.verdicts.duration import format_duration
 from bide.verdicts.judge import Judge
+from bide.verdicts.lines import without_stand_ins
 from bide.verdicts.mark import read_mark
-from bide.verdicts.objects import timestamp
+from bide.verdicts.objects import Pod, timestamp
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "sources",
         metavar="FILE",
         nargs="*",
-        help="what `kubectl get -o json|yaml` wrote, a Status, or lines of a log; - is standard "
-        "input; with -n or -l, the names of pods",
+        help="what kubectl get or describe wrote, an engine's account of a run, or lines of a "
+        "log; - is standard input; with -n or -l, the names of pods",
     )
     parser.add_argument(
         "--after",
@@ -57,58 +62,60 @@ def run(args: argparse.Namespace) -> int:
     if live:
         from bide.commands.live import read_cluster
 
-        observed = read_cluster(args, problems)
+        observed = [(name, Sighting.of(seen)) for name, seen in read_cluster(args, problems)]
     elif args.sources or not sys.stdin.isatty():
         observed = list(_read_files(args.sources or ["-"], problems))
     else:
         raise BideError("name a file, pipe one in, or give -n NAMESPACE; see bide explain --help")
 
-    for source, observation in observed:
-        report = _judge(source, observation, judge, args.after if live else args.after or 0.0)
+    for source, sighting in observed:
+        report = _judge(source, sighting, judge, args.after if live else args.after or 0.0)
         print(json.dumps(report) if args.output == "json" else _for_people(report))
     for problem in problems:
         print(f"bide: {plain(problem)}", file=sys.stderr)
     return 2 if problems else 0
 
 
-def _read_files(sources: list[str], problems: list[str]) -> Iterator[tuple[str, Observation]]:
+def _read_files(sources: list[str], problems: list[str]) -> Iterator[tuple[str, Sighting]]:
     """A pod's Events may be in another of the files."""
-    read: list[tuple[str, Objects | list[Observation]]] = []
+    read: list[tuple[str, Findings]] = []
     for source in sources:
         try:
-            read.append((source, read_source(source)))
+            read.append((source, found := read_source(source)))
+            problems.extend(f"{_called(source)}: {problem}" for problem in found.problems)
         except InputError as error:
             problems.append(f"{_called(source)}: {error}")
-    files = [(source, found) for source, found in read if isinstance(found, Objects)]
-    loose = [event for _, found in files if not found.subjects for event in found.events]
-    if not any(found.subjects for _, found in files):
-        problems.extend(
-            f"{_called(source)}: it holds Events, but not their Pod" for source, _ in files
-        )
-    for source, found in read:
-        if isinstance(found, Objects):
-            found = list(pair(found.subjects, found.events + loose))
-        yield from ((source, observation) for observation in found)
+    joined = join([found for _, found in read])
+    if not any(joined):
+        problems.extend(f"{_called(name)}: it holds Events, but not their Pod" for name, _ in read)
+    for (source, _), sightings in zip(read, joined, strict=True):
+        yield from ((source, sighting) for sighting in sightings)
 
 
-def _judge(
-    source: str, observation: Observation, judge: Judge, after: float | None
-) -> dict[str, Any]:
+def _judge(source: str, sighting: Sighting, judge: Judge, after: float | None) -> dict[str, Any]:
     """With `after` None, the trouble has lasted as long as the pod and its Events say."""
-    pod, now = observation.pod, time.time()
+    seen, now = sighting.seen, time.time()
+    pod = seen.pod if isinstance(seen, Observation) else None
     history = History(None if after is None else now - after)
     if pod and after is None and (mark := read_mark(pod)):
         history = History(clocks=mark.clocks)
-    found = judge.judge(observation, history, now)
+    diagnosis, problems = judge.diagnose(seen) if isinstance(seen, Observation) else (seen, ())
+    if sighting.is_from_text:
+        diagnosis = without_stand_ins(diagnosis)
+    if sighting.detail is Detail.ROW and diagnosis.cause.outcome is not Action.NONE:
+        more = f"A row tells little, and this tells more: kubectl describe pod {sighting.pod}"
+        diagnosis = replace(diagnosis, hint=f"{diagnosis.hint.rstrip('.')}. {more}".lstrip(". "))
+    found = judge.weigh(diagnosis, history, now, pod or Pod(), problems=problems)
     for problem in found.problems:
         about = f"{source}: pod {pod.metadata.name}" if pod else source
         print(plain(f"bide: {about}: {problem.text.removeprefix(MESSAGE_PREFIX)}"), file=sys.stderr)
-    diagnosis, verdict = found.diagnosis, found.verdict
+    verdict = found.verdict
     deadline, waits = verdict.deadline, verdict.action == "wait"
     return {
         "source": source,
-        "namespace": pod.metadata.namespace or None if pod else None,
-        "pod": pod.metadata.name or None if pod else None,
+        "namespace": sighting.namespace or None,
+        "pod": sighting.pod or None,
+        "step": sighting.step or None,
         "action": verdict.action.value,
         "cause": verdict.cause,
         "evidence": verdict.evidence,
@@ -126,6 +133,8 @@ def _called(source: str) -> str:
 
 def _for_people(report: dict[str, Any]) -> str:
     name = "/".join(filter(None, (report["namespace"], report["pod"])))
+    if (step := report["step"]) and step != report["pod"]:
+        name = f"{name} ({step})" if report["pod"] else f"{name}/{step}".lstrip("/")
     name = name or _called(report["source"])
     lines = [
         "  ".join(

@@ -1,8 +1,10 @@
-"""A Workflow's status, as far as `bide why` reads it."""
+"""A Workflow's status, as far as `bide why` and `bide explain` read it."""
 
 import base64
 import json
+import re
 import zlib
+from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
@@ -15,6 +17,10 @@ from bide_argo.workflows.manifest import Data
 _GZIP = b"\x1f\x8b"
 _MOST_UNPACKED = 64 * 2**20  # Argo stores 1 MiB, which real nodes fill at about 20 to 1
 _UNFINISHED = ("", "Pending", "Running")
+_DEEPEST = 100  # Argo's own limit on the nesting of templates
+_TASKS = ("Pod", "HTTP", "Plugin", "Suspend")
+_TRY = re.compile(r"\(\d+\)")
+_GROUP_INDEX = re.compile(r"\[\d+\](?=\.)")
 
 
 class StoredWorkflow(Stored, frozen=True):
@@ -103,7 +109,8 @@ class Tree:
 
     def __init__(self, workflow: StoredWorkflow) -> None:
         self.name = workflow.metadata.name
-        self.status = status = msgspec.convert(workflow.status or {}, WorkflowStatus)
+        self._pod_names = workflow.metadata.annotations.get("workflows.argoproj.io/pod-name-format")
+        self.status = status = msgspec.convert(workflow.status or {}, WorkflowStatus, strict=False)
         self.spec: Data = status.stored_workflow_template_spec or workflow.spec or {}
         self.by_id, self.unread = status.nodes or {}, ""
         if status.compressed_nodes:
@@ -135,3 +142,45 @@ class Tree:
             key = ""
         stored = (self.status.stored_templates or {}).get(key)
         return stored or ({} if reference else self._local.get(node.template_name)) or {}
+
+    def tasks(self) -> dict[str, list[NodeStatus]]:
+        """The tries of each task, oldest first, by its name."""
+        by_task = defaultdict(list)
+        for node in sorted(self.by_id.values(), key=_order):
+            # Whatever its type, a node that waits for a lock has nothing beneath it yet.
+            # Argo gives the type Skipped to a step that it could not even prepare.
+            unprepared = node.type == "Skipped" and node.phase == "Error"
+            if node.type in _TASKS or unprepared or (node.lock and not node.finished):
+                by_task[self.without_tries(node.name)].append(node)
+        return by_task
+
+    def retry_of(self, node: NodeStatus) -> NodeStatus | None:
+        name, bracket, number = node.name.rpartition("(")
+        parent = self.by_name.get(name) if _TRY.fullmatch(bracket + number) else None
+        return parent if parent and parent.type == "Retry" else None
+
+    def without_tries(self, name: str) -> str:
+        """The same name for every try of a task, however deep the retries are nested."""
+
+        def unless_try(found: re.Match[str]) -> str:
+            parent = self.by_name.get(name[: found.start()])
+            return "" if parent and parent.type == "Retry" else found[0]
+
+        return _TRY.sub(unless_try, name, count=_DEEPEST)
+
+    def shown(self, name: str) -> str:
+        within = _GROUP_INDEX.sub("", name.removeprefix(self.name)).removeprefix(".")
+        return within or self.name
+
+    def pod_of(self, node: NodeStatus) -> str:
+        """Argo does not store the name of a node's pod. It ends with the hash in the node's ID."""
+        if self._pod_names == "v1" or node.id == self.name:
+            return node.id
+        template = node.template_ref.template if node.template_ref else node.template_name
+        prefix = f"{self.name}-{template}" if template else self.name
+        return f"{prefix[:242]}-{node.id.rpartition('-')[2]}"
+
+
+def _order(node: NodeStatus) -> tuple[float, str]:
+    """By the start, and within one second by the name, where try 10 comes after try 9."""
+    return node.began or 0, _TRY.sub(lambda found: found[0][1:].zfill(12), node.name)

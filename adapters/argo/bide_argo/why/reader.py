@@ -1,52 +1,35 @@
 """An Argo Workflow, in the terms of `bide why`."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 
 from msgspec.structs import replace
 
-from bide.adapter import (
-    Diagnosis,
-    Metadata,
-    Pod,
-    Status,
-    Terminated,
-    causes,
-    diagnose_exit,
-    diagnose_refusal,
-    epoch,
-    excerpt,
-)
+from bide.adapter import Diagnosis, causes, epoch, excerpt
+from bide.adapter.pastes import named
 from bide.adapter.why import Account, RunReader, State, Step, Surroundings, Try, read_verdict, terms
-from bide_argo import executor
 from bide_argo.hardening.strategy import has_users_clause, is_hardened, original
 from bide_argo.pods import ENGINE
 from bide_argo.why.claims import claim_wait
 from bide_argo.why.limits import Limits
+from bide_argo.why.messages import STOPPED, engine_error, lock_wait, postponement, read_failure
 from bide_argo.why.nodes import NodeStatus, StoredWorkflow, Timed, Tree
 from bide_argo.why.settings import node_limits, policy_of, workflow_limits
 from bide_argo.workflows.manifest import LeftAlone, section
 
 _GROUP = "workflows.argoproj.io"
-_TASKS = ("Pod", "HTTP", "Plugin", "Suspend")
 _STATES = {
     "Running": State.RUNNING,
     "Succeeded": State.SUCCEEDED,
     "Failed": State.FAILED,
     "Error": State.FAILED,
 }
-_TRY = re.compile(r"\(\d+\)")
-_GROUP_INDEX = re.compile(r"\[\d+\](?=\.)")
-_EXIT = re.compile(r"(?:([a-z0-9-]+): )?(\w+) \(exit code (\d{1,3})\)(?:: (.*))?", re.DOTALL)
-_KUBECTL = "no more retries Error from server"
-_STOPPED = re.compile(r"Stopped with strategy|workflow shutdown with strategy")
-_TIMED_OUT = re.compile(r"(Step exceeded its deadline|timeout|retry exceeded workflow deadline)\b")
 _BY_RETRIES = (
     "Argo's retries bound this wait by their number, and each takes time, so it can last longer."
 )
-_LOCK_HINT = "It starts when a holder of the lock ends."
+_DELETED_HINT = "A drain, a preemption or a lost node does this. bide harden retries after it."
+_GONE_HINT = "The pod is gone. See the step's archived logs, if they are kept."
 
 
 def read(workflow: StoredWorkflow, around: Surroundings) -> Account:
@@ -93,7 +76,7 @@ class _Reading:
             moved=max(
                 filter(None, [status.began, *(n.ended or n.began for n in nodes)]), default=None
             ),
-            unfinished=[self._shown(node.name) for node in self._innermost_unfinished()],
+            unfinished=[self._tree.shown(node.name) for node in self._innermost_unfinished()],
             limits=workflow_limits(tree),
         )
 
@@ -105,14 +88,7 @@ class _Reading:
     def _steps(self) -> Iterator[Step]:
         tree = self._tree
         limits = Limits(tree, set(self._pods))
-        by_task = defaultdict(list)
-        for node in sorted(tree.by_id.values(), key=lambda node: (node.began or 0, node.name)):
-            # Whatever its type, a node that waits for a lock has nothing beneath it yet.
-            # Argo gives the type Skipped to a step that it could not even prepare.
-            unprepared = node.type == "Skipped" and node.phase == "Error"
-            if node.type in _TASKS or unprepared or (node.lock and not node.finished):
-                by_task[self._without_tries(node.name)].append(node)
-        for name, nodes in by_task.items():
+        for name, nodes in tree.tasks().items():
             yield self._step(name, nodes, limits)
         for name, due, diagnosis in limits.held:
             attempt = Try(
@@ -121,11 +97,11 @@ class _Reading:
                 diagnosis=diagnosis,
                 limits=workflow_limits(tree, name),
             )
-            yield Step(name=self._shown(self._without_tries(name)), tries=[attempt])
+            yield Step(name=self._tree.shown(self._tree.without_tries(name)), tries=[attempt])
 
     def _step(self, name: str, nodes: Sequence[NodeStatus], limits: Limits) -> Step:
         tries, last = [self._try(node) for node in nodes], nodes[-1]
-        retries = [self._retry_of(node) for node in nodes]
+        retries = [self._tree.retry_of(node) for node in nodes]
         retry, remark = retries[-1], ""
         if retry and tries[-1].state is State.FAILED:
             if retry.finished:
@@ -134,7 +110,7 @@ class _Reading:
             elif not self._tree.status.finished:
                 tries.append(self._next_try(retry, last, tries))
         return Step(
-            name=self._shown(name),
+            name=self._tree.shown(name),
             tries=tries,
             held_since=limits.held_since.get((retries[0] or nodes[0]).name),
             remark=remark,
@@ -174,21 +150,21 @@ class _Reading:
         state = _STATES.get(node.phase, State.WAITING)
         pod = self._pod_of(node) if node.type == "Pod" else ""
         diagnosis, certain = None, False
-        if _STOPPED.match(node.message) or (self._tree.status.finished and not node.finished):
+        if STOPPED.match(node.message) or (self._tree.status.finished and not node.finished):
             state = State.STOPPED
             diagnosis = Diagnosis(terms.STOPPED, excerpt(node.message or "the workflow has ended"))
         elif state is State.FAILED:
-            diagnosis, certain = self._failure(node.message, pod)
+            diagnosis, certain = self._failure(node, pod)
         elif node.type == "Suspend":
             state = state if node.finished else State.WAITING
             diagnosis = self._suspension("the step suspends the workflow")
         elif node.lock and not node.finished:
-            state, diagnosis = State.WAITING, _lock(node.message, node.lock)
+            state, diagnosis = State.WAITING, lock_wait(node.message, node.lock)
         elif state is State.WAITING:
             diagnosis = self._wait(node.message)
         ended, limits = node.ended or self._tree.status.ended, []
         if not state.finished:
-            retried, has_pod = bool(self._retry_of(node)), pod in self._present
+            retried, has_pod = bool(self._tree.retry_of(node)), pod in self._present
             limits = node_limits(self._tree, node, retried=retried, has_pod=has_pod)
         return Try(
             state=state,
@@ -204,32 +180,23 @@ class _Reading:
     def _wait(self, message: str) -> Diagnosis | None:
         return self._around.diagnose_text(message) if message else None
 
-    def _failure(self, message: str, pod: str) -> tuple[Diagnosis, bool]:
+    def _failure(self, failed: Timed, pod: str) -> tuple[Diagnosis, bool]:
         """The cause, and whether it says more than the pod can."""
+        message = failed.message
         if verdict := read_verdict(message):
             return verdict, False
-        if message == "pod deleted":
-            hint = "A drain, a preemption or a lost node does this. bide harden retries after it."
-            return Diagnosis(causes.DELETED, "the pod was deleted while it ran", hint), False
-        if _TIMED_OUT.match(message):
-            hint = "Raise the timeout or the deadline. Waiting counts against it."
-            return Diagnosis(causes.DEADLINE_EXCEEDED, excerpt(message), hint), True
-        if exited := _EXIT.fullmatch(message):
-            container, reason, code, said = exited.groups("")
-            if said.startswith(_KUBECTL):  # a resource template, whose executor quotes kubectl
-                return diagnose_refusal(Status(message=said)), True
-            ended = Terminated(int(code), reason, said)
-            lost = executor.diagnose_ending(container, ended)
-            found = lost or diagnose_exit(Pod(Metadata(pod)), container or "main", ended)
-            if found.cause is causes.EXITED and pod not in self._present:
-                hint = "The pod is gone. See the step's archived logs, if they are kept."
-                found = Diagnosis(found.cause, found.evidence, hint)
-            return found, False
+        if isinstance(seen := read_failure(message, failed.phase), Diagnosis):
+            return seen, True
+        if seen:
+            found = self._around.diagnose(named(seen, "", pod))
+            if found.cause is causes.DELETED:
+                found = Diagnosis(found.cause, "the pod was deleted while it ran", _DELETED_HINT)
+            elif "kubectl logs" in found.hint and pod not in self._present:
+                found = replace(found, hint=_GONE_HINT)
+            return found, seen.refusal is not None
         if verdict := read_verdict(message.partition(" denied the request: ")[2]):  # the Gate's
             return verdict, False
-        hint = "The message is Argo's own. Correct what it names."
-        unknown = Diagnosis(terms.ENGINE_ERROR, excerpt(message) or "no reason is given", hint)
-        return self._around.diagnose_text(message) or unknown, False
+        return self._around.diagnose_text(message) or engine_error(message), False
 
     def _about_the_whole(self, steps: Sequence[Step]) -> Step | None:
         """A wait or a failure of the workflow itself, that none of its steps shows."""
@@ -238,9 +205,9 @@ class _Reading:
         if status.phase in ("Failed", "Error"):
             if any(step.tries[-1].state in (State.FAILED, State.STOPPED) for step in steps):
                 return None
-            if _STOPPED.match(status.message):
+            if STOPPED.match(status.message):
                 return None
-            state, began, diagnosis = State.FAILED, None, self._failure(status.message, "")[0]
+            state, began, diagnosis = State.FAILED, None, self._failure(status, "")[0]
         elif status.finished:
             return None
         elif self._suspended:
@@ -249,11 +216,8 @@ class _Reading:
             return step
         elif steps or status.phase == "Running":
             return None
-        elif " lock" in status.message:
-            diagnosis = _lock(status.message, "")
-        elif "too many workflows" in status.message:
-            hint = "It starts when other workflows end. The limit is in the controller's settings."
-            diagnosis = Diagnosis(terms.PARALLELISM, excerpt(status.message), hint)
+        elif postponed := postponement(status.message):
+            diagnosis = postponed
         else:
             diagnosis = self._wait(status.message) or Diagnosis(
                 terms.NO_POD,
@@ -267,11 +231,6 @@ class _Reading:
     def _suspension(self, evidence: str) -> Diagnosis:
         command = f"argo resume -n {self._meta.namespace} {self._meta.name}"
         return Diagnosis(terms.SUSPENDED, evidence, f"To go on now: {command}")
-
-    def _retry_of(self, node: NodeStatus) -> NodeStatus | None:
-        name, bracket, number = node.name.rpartition("(")
-        parent = self._tree.by_name.get(name) if _TRY.fullmatch(bracket + number) else None
-        return parent if parent and parent.type == "Retry" else None
 
     def _users_retries(self, retry: NodeStatus) -> int | None:
         """How many retries of a hardened strategy are the user's. None if all of them may be.
@@ -289,35 +248,10 @@ class _Reading:
             return None
         return int(limit) if limit.isdecimal() else None
 
-    def _without_tries(self, name: str) -> str:
-        """The same name for every try of a task, however deep the retries are nested."""
-
-        def unless_try(found: re.Match[str]) -> str:
-            parent = self._tree.by_name.get(name[: found.start()])
-            return "" if parent and parent.type == "Retry" else found[0]
-
-        return _TRY.sub(unless_try, name)
-
-    def _shown(self, name: str) -> str:
-        within = _GROUP_INDEX.sub("", name.removeprefix(self._tree.name)).removeprefix(".")
-        return within or self._tree.name
-
     def _pod_of(self, node: NodeStatus) -> str:
-        """Argo does not store the name of a node's pod. It ends with the hash in the node's ID."""
-        if name := self._pods.get(node.id):
-            return name
-        workflow = self._tree.name
-        if self._meta.annotations.get(f"{_GROUP}/pod-name-format") == "v1" or node.id == workflow:
-            return node.id
-        template = node.template_ref.template if node.template_ref else node.template_name
-        prefix = f"{workflow}-{template}" if template else workflow
-        return f"{prefix[:242]}-{node.id.rpartition('-')[2]}"
+        return self._pods.get(node.id) or self._tree.pod_of(node)
 
 
 def _met_full_quota(attempt: Try) -> bool:
     failure = attempt.diagnosis if attempt.state is State.FAILED else None
     return failure is not None and failure.cause is causes.QUOTA_FULL
-
-
-def _lock(message: str, name: str) -> Diagnosis:
-    return Diagnosis(terms.LOCK, excerpt(message or f"it waits for {name}"), _LOCK_HINT, name)

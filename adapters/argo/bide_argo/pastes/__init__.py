@@ -1,0 +1,1 @@
+"""Argo's part in `bide explain`: a Workflow, `argo get`, the controller's log, Kubeflow's UI."""
