@@ -77,14 +77,15 @@ def restore_pod(api, namespace, name, pod):
 
 
 def restore_events(api, about, pod, events):
-    """Create the Events, as far apart as they were, with the last one just past."""
+    """Create the Events, about as far apart as they were, with the last one just past."""
     told = " ".join(event["message"] for event in events)
     unsent = [each for each in events_behind(pod) if each["message"][-40:] not in told]
-    events = unsent + events
-    times = [when(event) for event in events]
+    events = sorted(unsent + events, key=when)
+    # kubectl prints the Events of one second in any order, so each gets a second of its own.
+    times, now = [when(event) + number for number, event in enumerate(events)], time.time()
     scheduler = pod["spec"].get("schedulerName", "default-scheduler")
     for number, (event, moment) in enumerate(zip(events, times, strict=True)):
-        seen = stamp(time.time() - 5 - (max(times) - moment))
+        seen = stamp(now - 5 - (max(times) - moment))
         source = "kubelet" if pod["spec"].get("nodeName") else scheduler
         made = {
             "apiVersion": "v1",

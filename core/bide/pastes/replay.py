@@ -185,19 +185,18 @@ class _Replay:
 
     def _take_failure(self, message: str, named: str) -> None:
         said, name = message.removeprefix("Error: "), named or UNNAMED
+        image = image_in(message)
         is_uninspected = message.startswith("Failed to inspect image")
         waiting = Waiting("ImageInspectError") if is_uninspected else waiting_in(message)
         if message.startswith("Back-off restarting"):
             self.trouble = crash_looping(named or self._container, UNSTATED, self.start_error)
         elif said in _PULL_REASONS:  # it only sums up another Event, which names the image
             self.pulls = self.pulls or {UNNAMED: waiting_status(said, name=name)}
-        elif waiting and waiting.reason in _PULL_REASONS and image_in(message) != UNNAMED:
+        elif waiting and waiting.reason in _PULL_REASONS and (is_uninspected or image != UNNAMED):
             # The rules look among the Events for why a pull failed.
-            kept = "" if waiting.reason in ("ErrImagePull", "ImageInspectError") else message
+            kept = "" if waiting.reason == "ErrImagePull" else message
             self.pulls.pop(UNNAMED, None)
-            self.pulls[image_in(message)] = waiting_status(
-                waiting.reason, kept, name, image_in(message)
-            )
+            self.pulls[image] = waiting_status(waiting.reason, kept, name, image)
         elif _NO_START.search(said):
             self.start_error = Terminated(UNSTATED, "StartError", said)
             state = ContainerState(terminated=self.start_error)
@@ -244,7 +243,8 @@ def _told(status: ContainerStatus, implied: _Replay) -> ContainerStatus:
         return status
     if waiting.reason in _PULL_REASONS:
         image = status.image if status.image != UNNAMED else next(reversed(implied.pulls), UNNAMED)
-        trouble, status = implied.pulls.get(image), replace(status, image=image)
+        trouble = implied.pulls.get(image) or implied.pulls.get(UNNAMED)
+        status = replace(status, image=image)
     if not trouble:
         return status
     if status.name == UNNAMED:
