@@ -14,7 +14,7 @@ from bide.admission import DEFAULT_PORT
 from bide.commands import serve
 from bide.commands.options import add_policy_options, site_policy_from
 from bide.deploy.manifests import GATE_SERVICE, METRICS_PORT, Installation, manifests
-from bide.deploy.permissions import parts_of
+from bide.deploy.permissions import NODES, parts_of
 from bide.deploy.roles import NAME, labels
 from bide.deploy.terms import FILES, Port, Settings, namespace_name, pods_of
 from bide.errors import BideError
@@ -30,6 +30,11 @@ _LEAST_MEMORY = "128Mi"
 def configure(parser: argparse.ArgumentParser) -> None:
     serve.add_watcher_options(parser)
     parser.add_argument("--gate", action="store_true", help="add the Gate")
+    parser.add_argument(
+        "--read-nodes",
+        action="store_true",
+        help="with -n: add a ClusterRole to read Nodes, which -A always has",
+    )
     add_policy_options(parser)
     serve.add_log_option(parser, default="json")
     pods = parser.add_argument_group("bide's own pods")
@@ -93,6 +98,9 @@ def _installation(args: argparse.Namespace, plugins: pluggy.PluginManager) -> In
     serving = argparse.ArgumentParser(prog="bide serve")
     serve.configure(serving)
     flags = serving.parse_args([flag for each in settings for flag in each.flags])
+    parts = parts_of(flags, plugins, home)
+    if args.read_nodes and NODES not in parts:
+        parts.append(NODES)
     return Installation(
         home=home,
         owns_home=not args.bide_namespace,
@@ -102,7 +110,7 @@ def _installation(args: argparse.Namespace, plugins: pluggy.PluginManager) -> In
         replicas=args.replicas,
         memory=args.memory,
         gate=args.gate,
-        parts=parts_of(flags, plugins, home),
+        parts=parts,
         settings=settings,
     )
 
@@ -116,6 +124,7 @@ def _core_settings(args: argparse.Namespace, home: str, served: tuple[str, ...] 
         f"--log-format={args.log_format}",
         *["--observe"] * args.observe,
         *["--finish-preemptions"] * args.finish_preemptions,
+        *["--force-delete-on-dead-nodes"] * args.force_delete_on_dead_nodes,
     ]
     scrapers = (pods_of(args.metrics_from),) if args.metrics_from else ()
     ports, files = [Port("metrics", METRICS_PORT, scrapers)], {}

@@ -15,6 +15,7 @@ import pluggy
 from bide.admission import DEFAULT_PORT, AdmissionServer, Gates
 from bide.commands.options import add_cluster_options, add_policy_options, site_policy_from
 from bide.commands.text import plain
+from bide.control.nodes import NODES_PART
 from bide.control.server import ACTIONS_PER_MINUTE, Server
 from bide.deploy.access import require
 from bide.deploy.permissions import parts_of
@@ -90,6 +91,12 @@ def add_watcher_options(parser: argparse.ArgumentParser) -> None:
         "--finish-preemptions",
         action="store_true",
         help="delete a pod that YuniKorn preempted and failed to delete; this trusts Events",
+    )
+    parser.add_argument(
+        "--force-delete-on-dead-nodes",
+        action="store_true",
+        help="force the delete of a pod that is Terminating on a dead node, so that its task goes "
+        "on; the pod may still be running there",
     )
 
 
@@ -172,6 +179,7 @@ async def _serve(args: argparse.Namespace, site: SitePolicy, plugins: pluggy.Plu
             args.observe,
             args.actions_per_minute,
             finish_preemptions=args.finish_preemptions,
+            force_deletes=args.force_delete_on_dead_nodes,
             all_namespaces=args.all_namespaces,
             home=args.bide_namespace or client.namespace,
         )
@@ -197,7 +205,9 @@ async def _run(args: argparse.Namespace, server: Server, admission: AdmissionSer
     needs = parts_of(args, server.plugins, server.client.namespace)
     named = None if server.all_namespaces else server.namespaces
     server.lacking |= await require(server.client, needs, named)
+    server.nodes.has_complained = NODES_PART in server.lacking
     async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(server.nodes.keep_open())
         if server.all_namespaces:
             tasks.create_task(server.served.follow_labels())
         await server.served.listed.wait()

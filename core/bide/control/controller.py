@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from bide.control.leader import Leader
 from bide.control.namespace import Namespace
+from bide.control.nodes import NodeQuestions
 from bide.control.ratelimit import RateLimit
 from bide.control.recorder import Recorder
 from bide.control.workqueue import WorkQueue
@@ -49,6 +50,7 @@ class Controller:
         server = namespace.server
         self.namespace, self.client, self.clock = namespace, server.client, server.client.clock
         self.work = WorkQueue(self.clock)
+        self.nodes = NodeQuestions(server.nodes, self.work)
         self.ready = Flag()
         # Whether all of its watches are connected, and when they last were, by `clock.monotonic`.
         self.sees, self.last_saw = False, -math.inf
@@ -161,6 +163,7 @@ class Controller:
         """Drop all that is kept for a key that is gone."""
         self.work.forget(key)
         self.meter.forget(key)
+        self.nodes.forget(key)
         self._failures.pop(key, None)
 
     async def run(self) -> None:
@@ -179,6 +182,7 @@ class Controller:
                         await self._work_off(await self.work.take())
         finally:
             self.recorder.shut_down()
+            self.nodes.shut_down()
             for view, listener in reversed(self._watches):
                 view.remove_listener(listener)
             self.meter.forget_all()

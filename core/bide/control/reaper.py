@@ -56,6 +56,12 @@ class Reaper:
             task.add_done_callback(lambda _: self._work.pop(pod.uid))
         return asyncio.shield(self._work[pod.uid][0])
 
+    async def force(self, pod: Metadata) -> None:
+        """Remove a terminating pod without its kubelet's word, in one call, if it is unchanged."""
+        guards = {"uid": pod.uid, "resourceVersion": pod.resource_version}
+        options = {"preconditions": guards, "gracePeriodSeconds": 0}
+        await self._client.delete(core_path("pods", pod.namespace, pod.name), options)
+
     def seen_gone(self, uid: str) -> None:
         """Let a watch spare the Reaper its next look."""
         if work := self._work.get(uid):

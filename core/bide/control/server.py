@@ -12,6 +12,7 @@ import pluggy
 from bide.control.leader import CLUSTER_LEASE, PARTS_ANNOTATION, WATCHER_LEASE, Leader
 from bide.control.lease import LeaseLock, new_identity
 from bide.control.namespaces import Namespaces
+from bide.control.nodes import NodeWatch
 from bide.control.ratelimit import RateLimit
 from bide.control.reaper import Reaper
 from bide.kube import Client
@@ -50,6 +51,8 @@ class Server:
     actions_per_minute: int = ACTIONS_PER_MINUTE
     # Delete a pod that YuniKorn preempted and failed to delete. Only an Event says that it did.
     finish_preemptions: bool = field(default=False, kw_only=True)
+    # Force the delete of a pod that is Terminating on a dead node. It may still be running there.
+    force_deletes: bool = field(default=False, kw_only=True)
     # Serve the labelled namespaces, with one leader for all, who is elected in `home`.
     all_namespaces: bool = field(default=False, kw_only=True)
     home: str = field(default="", kw_only=True)
@@ -58,6 +61,7 @@ class Server:
     reaper: Reaper = field(init=False)
     meters: Meters = field(init=False)
     cache: Cache = field(init=False)
+    nodes: NodeWatch = field(init=False)
     served: Namespaces = field(init=False)
     # For the writes that can wait, which are Events and clocks. A namespace asks for few at once.
     background_turns: asyncio.Semaphore = field(init=False)
@@ -71,6 +75,7 @@ class Server:
         self.background_turns = asyncio.Semaphore(_BACKGROUND_CALLS)
         self.meters = Meters(self.client.clock)
         self.cache = Cache(self.client, self.passed_over, whole_cluster=self.all_namespaces)
+        self.nodes = NodeWatch(self.client)
         self.served = Namespaces(self)
 
     @cached_property

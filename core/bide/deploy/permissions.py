@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pluggy
 
+from bide.control.nodes import NODES_PART, WITHOUT_NODES
 from bide.deploy.terms import CLUSTER, Part, Permission
 from bide.verdicts.steering import RunKind
 
@@ -43,6 +44,17 @@ RUNNER = (
     _EVENTS,
     *_QUOTAS,
     *_leading("bide-runner", "Be the only server that runs an attempt"),
+)
+
+# A server with `-n` uses this too if it has it, but namespaced roles cannot give it.
+NODES = Part(
+    NODES_PART,
+    (
+        Permission(
+            "nodes", _FOLLOW, "Know where a pod could fit, and which nodes are dead", "", CLUSTER
+        ),
+    ),
+    without=WITHOUT_NODES,
 )
 
 _GATE = (Permission("pods", _FOLLOW, "See when quota is freed"), *_QUOTAS)
@@ -102,6 +114,8 @@ def parts_of(args: argparse.Namespace, plugins: pluggy.PluginManager, home: str)
         parts.insert(
             0, Part("server", (find, *_leading("bide-leader", "Elect a leader", leader_in)))
         )
+    if args.all_namespaces or args.force_delete_on_dead_nodes:
+        parts.append(NODES)
     if args.gate:
         namespace, _, service = (args.gate_service or "").rpartition("/")
         reach = (

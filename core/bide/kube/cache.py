@@ -19,7 +19,7 @@ from bide.kube.decoding import HasMetadata, Unreadable
 from bide.kube.events import POD_EVENTS, EventView
 from bide.kube.reflector import Reflector
 from bide.kube.view import KIB, Source, View
-from bide.verdicts.objects import Pod
+from bide.verdicts.objects import CONDITION_TAINT, Pod
 
 T = TypeVar("T", bound=HasMetadata)
 
@@ -32,7 +32,20 @@ def _with_short_annotations(pod: Pod) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, annotations=short))
 
 
-PODS = Source("v1", "pods", Pod, slim=_with_short_annotations, largest=96 * KIB)
+def _with_own_tolerations(pod: Pod) -> Pod:
+    """Tolerations matter only until the pod has a node, and the default ones never do."""
+    spec = pod.spec
+    if not spec.tolerations:
+        return pod
+    if spec.node_name:
+        return replace(pod, spec=replace(spec, tolerations=()))
+    own = [each for each in spec.tolerations if not each.key.startswith(CONDITION_TAINT)]
+    return replace(pod, spec=replace(spec, tolerations=tuple(own)))
+
+
+PODS = Source(
+    "v1", "pods", Pod, slim=_with_short_annotations, largest=96 * KIB, trim=_with_own_tolerations
+)
 
 
 class Cache:

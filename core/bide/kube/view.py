@@ -50,6 +50,8 @@ class Source(Generic[T]):
     # Cuts what is of no use from a large object, and the size above which it is passed over.
     slim: Callable[[T], T] | None = None
     largest: int = 2 * MIB
+    # Cuts what is of no use from every object, so it must be quick.
+    trim: Callable[[T], T] | None = None
 
 
 def _nothing(*_: object) -> None:
@@ -144,6 +146,8 @@ class View(Mapping[str, T]):
         old = self[uid] if uid in self._packed else None
         if old and old.metadata.resource_version == meta.resource_version:
             return None
+        if self.source.trim:
+            item = self.source.trim(item)
         size = len(packed := pack(item))
         if size > _LARGE and self.source.slim:
             size = len(packed := pack(item := self.source.slim(item)))

@@ -11,6 +11,8 @@ from msgspec import DecodeError, Struct
 
 # What decoding can raise for text that a tenant wrote, as in an annotation.
 UNREADABLE = (DecodeError, RecursionError, UnicodeError)
+# How the keys begin of the taints that Kubernetes sets for a node's condition, or its cordon.
+CONDITION_TAINT = "node.kubernetes.io/"
 
 
 def epoch(moment: datetime | None) -> float | None:
@@ -115,9 +117,36 @@ class PodAffinity(Fields, frozen=True):
     preferred_during_scheduling_ignored_during_execution: tuple[WeightedPodAffinityTerm, ...] = ()
 
 
+class NodeRequirement(Fields, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] | None = None
+
+
+class NodeSelectorTerm(Fields, frozen=True):
+    match_expressions: tuple[NodeRequirement, ...] | None = None
+    match_fields: tuple[NodeRequirement, ...] | None = None
+
+
+class NodeSelector(Fields, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
+
+
+class NodeAffinity(Fields, frozen=True):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+
+
 class Affinity(Fields, frozen=True):
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
+    node_affinity: NodeAffinity | None = None
+
+
+class Toleration(Fields, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
 
 
 class PodSpec(Fields, frozen=True):
@@ -135,6 +164,9 @@ class PodSpec(Fields, frozen=True):
     overhead: dict[str, str | int | float] | None = None
     priority_class_name: str = ""
     affinity: Affinity | None = None
+    node_selector: dict[str, str] | None = None
+    # A server's cache leaves out those of Kubernetes' own taints, which every pod has.
+    tolerations: tuple[Toleration, ...] = ()
 
 
 class Waiting(Fields, frozen=True):
@@ -243,6 +275,36 @@ class Pod(Fields, frozen=True):
         return any(
             c.name == name and c.restart_policy == "Always" for c in self.spec.init_containers
         )
+
+
+class Taint(Fields, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Fields, frozen=True):
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Fields, frozen=True):
+    capacity: dict[str, str | int | float] | None = None
+    allocatable: dict[str, str | int | float] | None = None
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(Fields, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def silent_since(self) -> float | None:
+        """When the control plane gave up on hearing from the kubelet, if it has."""
+        for condition in self.status.conditions:
+            if condition.type == "Ready" and condition.status == "Unknown":
+                return epoch(condition.last_transition_time)
+        return None
 
 
 class ObjectReference(Fields, frozen=True):

@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
+from bide.capacity.nodes import Nodes, question_of
 from bide.control.leader import CLUSTER_LEASE
 from bide.kube import ApiError, Client, ClusterError
 from bide.kube.kinds import LEASES, ConfigMap, Lease
 from bide.runner.record import RECORD_LABEL
 from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
-from bide.verdicts.objects import Event, Metadata
+from bide.verdicts.objects import Event, Metadata, Node
 from bide.verdicts.policy import POLICY_ANNOTATION
 from bide.why.lists import Lists, Resource
 from bide.why.servers import Servers, mode_of
@@ -32,6 +33,7 @@ _RECORDS = Resource(
     "v1", "configmaps", ConfigMap, "bide's own records are left out", labels=RECORD_LABEL
 )
 _QUOTAS = Resource("v1", "resourcequotas", Quota, "their use is left out")
+_NODES = Resource("v1", "nodes", Node)
 _LEASES = Resource(
     *LEASES,
     Lease,
@@ -60,6 +62,8 @@ class ClusterReader:
         self._work = (_PODS, _RECORDS, *self._runs.values())
         self._resources = (*self._work, _EVENTS, _QUOTAS, _LEASES)
         self._shown: set[str] = set()
+        # The Nodes of the present reading, once they have been asked for.
+        self._nodes: Nodes | ApiError | None = None
         self.lists = Lists(client, namespace, self._on_change)
         # Whether anything that a report shows has changed since the last `read`.
         self.changed = False
@@ -69,7 +73,7 @@ class ClusterReader:
         return self._client.clock.now()
 
     async def read(self) -> Survey:
-        self.changed = False
+        self.changed, self._nodes = False, None
         if self._namespace is None:
             return await self._read_all()
         name = self._namespace
@@ -164,6 +168,7 @@ class ClusterReader:
             has_events=_EVENTS in read,
             records=read.get(_RECORDS, ()),
             quotas=read.get(_QUOTAS, ()),
+            nodes=await self._nodes_for(read[_PODS]),
             servers=msgspec.structs.replace(servers, leaders=seen),
             policy=namespace.annotations.get(POLICY_ANNOTATION)
             if namespace and servers.mode
@@ -172,9 +177,17 @@ class ClusterReader:
             notes=sorted(notes),
         )
 
+    async def _nodes_for(self, pods: Sequence[TimedPod]) -> Nodes | None:
+        """Few users may list Nodes, so a refusal gets no note. The server's marks stand in."""
+        now = self.now()
+        if self._nodes is None and any(question_of(pod, now) for pod in pods):
+            listed = await self.lists.get(_NODES, None)
+            self._nodes = listed if isinstance(listed, ApiError) else Nodes(listed)
+        return self._nodes if isinstance(self._nodes, Nodes) else None
+
     def _on_change(self, old: Any, new: Any) -> None:
         namespace = (new or old).metadata.namespace  # a Namespace itself has none
-        if not isinstance(new, Lease) and (namespace in self._shown or not namespace):
+        if not isinstance(new, Lease | Node) and (namespace in self._shown or not namespace):
             self.changed = True
 
 

@@ -6,6 +6,7 @@ from functools import cache
 
 import pluggy
 
+from bide.capacity.nodes import marked_facts
 from bide.plugins import first_answer, judge_of
 from bide.runner import RunnerError
 from bide.runner.record import Record, read_record
@@ -38,6 +39,7 @@ class Evidence:
         self.now, self.site, self.served = snapshot.now, site, snapshot.served
         self.is_held = cache(snapshot.is_held)
         self.quotas, self.has_events = snapshot.quotas, snapshot.has_events
+        self._nodes = snapshot.nodes
         self.notes = dict.fromkeys(snapshot.notes)
         self.pods: dict[str, Pod] = {pod.metadata.name: pod for pod in snapshot.pods}
         self._staying = {p.metadata.uid for p in snapshot.pods if not p.metadata.deletion_timestamp}
@@ -89,7 +91,8 @@ class Evidence:
 
     def _examine(self, pod: Pod, task: Task, events: tuple[Event, ...]) -> Judgement:
         history = entry_in(self._ledgers, pod, task).history_of(pod, self._case(pod).clocks)
-        found = self.judge.judge(Observation(pod, events), history, self.now, task)
+        facts = self._nodes.facts(pod, self.now) if self._nodes else marked_facts(pod)
+        found = self.judge.judge(Observation(pod, events, nodes=facts), history, self.now, task)
         self._note_problem(*found.problems)
         return found
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from bide.capacity.nodes import Nodes
 from bide.control.leader import WATCHER_LEASE
 from bide.kube.kinds import ConfigMap
 from bide.verdicts.objects import (
@@ -65,6 +66,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     # The Runner's records and the Watcher's ledgers.
     records: Sequence[ConfigMap] = ()
     quotas: Sequence[Quota] = ()
+    # None if they may not be read, or no pod calls for them.
+    nodes: Nodes | None = None
     servers: Servers = Servers()
     # The namespace's `bide/policy`, if it has the label that makes this count.
     policy: str | None = None
