@@ -115,6 +115,7 @@ def fit(shape: bytes, pools: Mapping[Pool, Mapping[str, str | None]]) -> NodeFac
     except QuantityError:
         return NO_FACTS
     asked = {n.removeprefix("requests."): x for n, x in amounts if n.startswith("requests.")}
+    asked["pods"] = 1000
     terms = _terms(spec)
     candidates = list(_candidates(spec, terms, pools))
     if len(candidates) * _steps(spec, terms, asked) > _MOST_STEPS:

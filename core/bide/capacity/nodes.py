@@ -12,8 +12,9 @@ from bide.verdicts.diagnosis import NodeFacts, Observation
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Node, Pod, epoch
 
-# The shape of a pod that has no node, or the name of a pod's node and when the pod was to be gone.
-Question = bytes | tuple[str, float]
+# The shape of a pod that has no node. Or the name of a pod's node, and since when the pod has been
+# Terminating beyond its grace period, if it has.
+Question = bytes | tuple[str, float | None]
 
 _LARGEST_SHAPE = 8 * 2**10
 _MOST_SHAPES = 1024
@@ -21,10 +22,13 @@ _NODES_TRIED = re.compile(r"0/([0-9]{1,9}) nodes are available")
 
 
 def question_of(pod: Pod, now: float) -> Question | None:
-    """What the Nodes could tell of this pod. Nothing, unless it is refused a node or overdue."""
+    """What the Nodes could tell of this pod. Of a healthy one, nothing."""
     if node := pod.spec.node_name:
-        due = epoch(pod.metadata.deletion_timestamp)
-        return (node, due) if due is not None and due <= now else None
+        if (due := epoch(pod.metadata.deletion_timestamp)) is not None and due <= now:
+            return node, due
+        # When a node falls silent, the control plane marks its pods as not ready.
+        ready = pod.condition("Ready") if pod.status.phase == "Running" else None
+        return (node, None) if ready and ready.status != "True" else None
     scheduled = pod.condition("PodScheduled")
     if not scheduled or scheduled.status != "False" or pod.spec.scheduling_gates or pod.finished:
         return None
@@ -87,7 +91,8 @@ class Nodes:
             name, due = question
             if entry := self._entries.get(name):
                 return NodeFacts(dead_since=entry.silent_since)
-            # Nothing says when a Node went. The pod's own time is the same for every reader.
+            # The node may have only just joined, unless the pod has had time to end on it. Nothing
+            # says when a Node went, and the pod's own time is the same for every reader.
             return NodeFacts(dead_since=due)
         if question not in self._fits:
             if len(self._fits) >= _MOST_SHAPES:

@@ -16,7 +16,7 @@ from bide.kube import ApiError, Client, core_path
 from bide.kube.decoding import Unreadable
 from bide.kube.reflector import Reflector
 from bide.verdicts.diagnosis import NodeFacts
-from bide.verdicts.objects import Node, Pod
+from bide.verdicts.objects import Node, Pod, epoch
 
 log = logging.getLogger(__name__)
 
@@ -160,6 +160,8 @@ class NodeQuestions:
 
     def facts(self, key: str, pod: Pod, now: float) -> NodeFacts | None:
         """What the Nodes say of this key's pod. With None, the key comes up when that is known."""
+        if (due := epoch(pod.metadata.deletion_timestamp)) and now < due:
+            self._work.add_at(key, due)
         if (question := question_of(pod, now)) is None:
             if self._by_key:
                 self.forget(key)

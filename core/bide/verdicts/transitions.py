@@ -29,6 +29,7 @@ class Kind(Enum):
     REFUSED = "Refused", "", "refused"
     HOOK_FAILED = "HookFailed", "", "hook-failed"
     BAD_POLICY = "BadPolicy", "", "bad-policy"
+    NODE_DEAD = "NodeDead", "", "node-dead"
 
     def __init__(self, reason: str, action: str = "", problem: str = "") -> None:
         self.reason, self.action, self.problem = reason, action, problem
