@@ -18,6 +18,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from bide.capacity.fit import NO_FACTS
 from bide.control.controller import Controller, Step
 from bide.control.leader import RUNNER_LEASE
 from bide.control.namespace import Namespace
@@ -282,8 +283,10 @@ class Reconciler(Controller):
             pod, now, old = work.pod, self._now(), record.state
             if not pod or self.store.records.get(name) is not record:
                 return
+            if (facts := NO_FACTS if work.gone else self.nodes.facts(name, pod, now)) is None:
+                return
             events = self._pods.events.about(pod.metadata.uid)
-            state = self._states.with_pod(record, pod, events, gone=work.gone, now=now)
+            state = self._states.with_pod(record, pod, events, gone=work.gone, now=now, nodes=facts)
             live = not (work.gone or pod.finished or pod.metadata.deletion_timestamp)
             ends = state.phase is Phase.FAILED and state.exit_code is None
             if live and (ends or (state.leaving and not old.leaving)) and not self.admit(name):

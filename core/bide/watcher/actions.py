@@ -13,7 +13,8 @@ from bide.control.ratelimit import RateLimit
 from bide.kube import ApiError, core_path
 from bide.kube.decoding import decode
 from bide.plugins import first_answer
-from bide.verdicts.diagnosis import Action
+from bide.verdicts.decision import MESSAGE_PREFIX
+from bide.verdicts.diagnosis import Action, NodeFacts
 from bide.verdicts.judge import Judgement
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
@@ -26,6 +27,10 @@ from bide.watcher.writes import write
 
 # How long a pod keeps its place under the rate limit while its write meets conflicts.
 _ADMISSION = 5.0
+# After this long a delete that is in is left to the Reaper, so that its pod is looked at again.
+_TERMINATION = 30.0
+# How long the watch on Nodes gets to catch up, when the API server has contradicted it.
+_CATCHING_UP = 5.0
 
 
 class Actions:
@@ -123,6 +128,29 @@ class Actions:
         text = f"this pod has not started, and must not, as {why}."
         self._discard(pod, case, text, now, self._leftovers)
 
+    def force_delete(self, found: Judgement, case: Case, facts: NodeFacts, now: float) -> None:
+        """Remove a pod that is Terminating on a dead node, if the API server says that it is."""
+        pod, cause = found.pod, found.verdict.cause
+
+        def tell(kind: Kind, what: str) -> None:
+            text = f"{MESSAGE_PREFIX}{cause}: {found.verdict.evidence}. bide {what}."
+            self._tell(pod, Transition(kind, text, cause, topic=cause))
+
+        async def force() -> bool:
+            async with self._action_turns:
+                is_dead = await self._server.nodes.read_afresh(pod) == facts
+                if is_dead and await self._may_write():
+                    await self._server.reaper.force(pod.metadata)
+                    tell(Kind.DELETED, "forced the delete, though the pod may still be running")
+                    return True
+            await self._watcher.clock.sleep(_CATCHING_UP)
+            return False
+
+        if self._observe:
+            tell(Kind.WOULD_DELETE, "would force the delete now")
+        elif self._admit(pod, case, now):
+            self._start(pod, case, force)
+
     def offer(
         self, found: Judgement, case: Case, standing: Standing, now: float
     ) -> Replacement | None:
@@ -203,13 +231,24 @@ class Actions:
     async def _delete(
         self, pod: Pod, grace_seconds: int | None, on_accepted: Callable[[], None] = lambda: None
     ) -> bool:
-        return await self._server.reaper.remove(
+        """Whether the pod has gone, or is taking long over a delete that is in."""
+        is_in = False
+
+        def accepted() -> None:
+            nonlocal is_in
+            is_in = True
+            on_accepted()
+
+        removal = self._server.reaper.remove(
             pod.metadata,
             grace_seconds=grace_seconds,
             only_unchanged=True,
             on_refusal=partial(self._watcher.refused, pod.metadata.uid),
-            on_accepted=on_accepted,
+            on_accepted=accepted,
         )
+        while not (removal.done() or is_in):
+            await asyncio.wait([removal], timeout=_TERMINATION)
+        return removal.result() if removal.done() else True
 
     async def _write_clocks(self, pod: Pod, mark: Mark) -> bool:
         try:

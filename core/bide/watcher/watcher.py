@@ -16,9 +16,10 @@ from bide.control.leader import WATCHER_LEASE
 from bide.control.namespace import Namespace
 from bide.kube.cache import PODS
 from bide.verdicts import causes
-from bide.verdicts.decision import Verdict
+from bide.verdicts.decision import History, Verdict
 from bide.verdicts.diagnosis import Action, Observation
-from bide.verdicts.judge import Judgement
+from bide.verdicts.judge import NO_TASK, Judgement
+from bide.verdicts.labels import ATTEMPT_LABEL
 from bide.verdicts.mark import is_ignored, read_mark
 from bide.verdicts.objects import Event, Metadata, Pod, epoch
 from bide.verdicts.outlook import ENGINE_LAG, Outlook
@@ -35,6 +36,8 @@ from bide.watcher.yunikorn import YuniKornPods
 _USUAL_START = 3.0
 # A tenant can give one pod ever new troubles. After this many, only what bide does is told.
 _MOST_TOLD = 32
+# A kubelet that lives has ended a pod within this many seconds of the end of its grace period.
+_OVERDUE = 30.0
 
 
 class Watcher(Controller):
@@ -78,6 +81,8 @@ class Watcher(Controller):
             if case.task:
                 case.roles = self._judge.roles(pod, case.task)
         task, now = case.task, self._now()
+        if pod.metadata.deletion_timestamp and self._check_node(pod, task, case, now):
+            return
         if task:
             self._handle(pod, task, case, now)
         if pod.spec.scheduler_name == SCHEDULER and not self.is_busy(key):
@@ -142,8 +147,10 @@ class Watcher(Controller):
         if events := self._events.about(uid):
             started = [event.container for event in events if event.reason == "Started"]
             case.note_starts(pod, started, self._judge.shared)
+        if (facts := self.nodes.facts(uid, pod, now)) is None:
+            return
         overtaken = self._yunikorn.is_overtaken(pod)
-        seen = Observation(pod, events, None, overtaken, self._outage_ended, case.roles)
+        seen = Observation(pod, events, None, overtaken, self._outage_ended, case.roles, facts)
         found = self._judge.judge(seen, entry.history_of(pod, case.clocks), now, task)
         case.clocks = found.history.clocks
         for problem in found.problems:
@@ -268,6 +275,33 @@ class Watcher(Controller):
         if not is_stored and not self.is_busy(found.pod.metadata.uid):
             self._actions.store(found, case, outlook)
 
+    def _check_node(self, pod: Pod, task: Task | None, case: Case, now: float) -> bool:
+        """Report a pod that a dead node keeps Terminating. Returns whether that is all to do."""
+        meta, uid = pod.metadata, pod.metadata.uid
+        is_ours = task or ATTEMPT_LABEL in meta.labels
+        # A pod that has no grace period left is held by a finalizer, and not by its node.
+        if not (is_ours and meta.deletion_grace_period_seconds) or pod.finished:
+            return False
+        if now < (due := (epoch(meta.deletion_timestamp) or now) + _OVERDUE):
+            self.work.add_at(uid, due)
+            return False
+        if (facts := self.nodes.facts(uid, pod, now)) is None:
+            return True
+        found = self._judge.judge(Observation(pod, nodes=facts), History(), now, task or NO_TASK)
+        if found.diagnosis.cause is not causes.NODE_DEAD:
+            return False
+        if task:  # the Runner counts its own
+            self._on_verdict(pod, found.verdict)
+            self.meter.judged(uid, found.verdict)
+        self.tell(uid, Transition.on(found.verdict, Kind.NODE_DEAD), pod)
+        may_force = self.namespace.server.force_deletes and (task is None or task.owned)
+        if may_force and facts.dead_since is not None:
+            if now < (due := facts.dead_since + _OVERDUE):
+                self.work.add_at(uid, due)
+            else:
+                self._actions.force_delete(found, case, facts, now)
+        return True
+
     def _check_victim(self, pod: Pod, task: Task | None, case: Case, now: float) -> None:
         """YuniKorn tries once to delete a pod that it preempts, and its preemptor then starves."""
         uid = pod.metadata.uid
@@ -287,10 +321,14 @@ class Watcher(Controller):
 
 
 def _only_deleted(found: Judgement) -> bool:
-    """Whether the pod's only trouble is a delete. That makes a waiting container look lost, too."""
+    """Whether the pod's only trouble is a delete. That makes a waiting container look lost, too.
+
+    A dead node is told of only once the delete is overdue.
+    """
     pod, cause = found.pod, found.diagnosis.cause
     undisrupted = bool(pod.metadata.deletion_timestamp) and not pod.condition("DisruptionTarget")
-    return cause is causes.DELETED or (cause is causes.NODE_LOST and undisrupted)
+    is_lost = cause is causes.NODE_LOST and undisrupted
+    return is_lost or cause is causes.DELETED or cause is causes.NODE_DEAD
 
 
 def _described_alike(old: Metadata, new: Metadata) -> bool:

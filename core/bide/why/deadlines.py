@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from bide.control.leader import GATE_LEASE, RUNNER_LEASE, WATCHER_LEASE
 from bide.runner.record import Record
+from bide.verdicts import causes
 from bide.verdicts.decision import History
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.duration import format_duration
@@ -67,6 +68,8 @@ class Deadlines:
         """A wait of one of the Runner's attempts."""
         request, deadline = record.request, record.state.verdict.deadline
         then = self._outcome(diagnosis, record.state.spent, policy=request.policy)
+        if diagnosis.cause is causes.NODE_DEAD:  # no new pod starts while that one may be running
+            then = Action.FAIL
         if request.timeout:
             times_out = request.submitted + request.timeout
             if deadline is None or times_out < deadline:

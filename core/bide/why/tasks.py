@@ -127,6 +127,8 @@ class Teller:
             return _plain(attempt)
         if cause is causes.SUCCEEDED:
             return standing_for(State.SUCCEEDED, diagnosis)
+        if cause is causes.NODE_DEAD:  # the engine waits for the pod to go, and nothing bounds that
+            return standing_for(State.WAITING, diagnosis)
         if pod.finished or ended_by_bide or (not cause.wait and diagnose_ending(pod, ())):
             return standing_for(State.FAILED, diagnosis)
         if found.verdict.action is Action.NONE:
