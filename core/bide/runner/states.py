@@ -5,18 +5,20 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from bide.capacity.fit import NO_FACTS
 from bide.runner.attempt import Phase
 from bide.runner.record import Leaving, Record, State
 from bide.verdicts import causes
 from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import History, Verdict
-from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, NodeFacts, Observation
 from bide.verdicts.duration import format_duration
 from bide.verdicts.judge import NO_POD, Judge, Judgement
 from bide.verdicts.objects import Event, Metadata, Pod, Terminated, epoch
 from bide.verdicts.roles import Roles
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
+from bide.verdicts.rules.nodes import diagnose_dead_node
 from bide.verdicts.steering import new_pod_pulls_sooner
 from bide.verdicts.transitions import Transition
 
@@ -52,7 +54,14 @@ class States:
         return self.without_pod(record, waiting, now).verdict.deadline or now
 
     def with_pod(
-        self, record: Record, pod: Pod, events: tuple[Event, ...], *, gone: bool, now: float
+        self,
+        record: Record,
+        pod: Pod,
+        events: tuple[Event, ...],
+        *,
+        gone: bool,
+        now: float,
+        nodes: NodeFacts = NO_FACTS,
     ) -> State:
         """The state of an attempt whose pod is in this state, or last was if it is `gone`."""
         state = replace(record.state, pod_uid=pod.metadata.uid, place=None)
@@ -63,14 +72,16 @@ class States:
         if deleted and state.leaving:
             if over:
                 return _next_pod(state, state.leaving)
-            return self._await_end(record, state, pod, state.leaving.verdict.cause, now)
+            return self._await_end(record, state, pod, state.leaving.verdict.cause, nodes, now)
 
         main, in_run, shared = (
             record.request.main_container,
             _in_run(record, pod),
             self._judge.shared,
         )
-        diagnosis = self._diagnose_pod(record, pod, events)
+        diagnosis = self._diagnose_pod(record, pod, events, nodes)
+        if gone and diagnosis.cause is causes.NODE_DEAD:
+            diagnosis = Diagnosis(causes.NODE_LOST, "the pod was removed from a dead node")
         if not diagnosis.cause.shared and shared.knows_run_of(in_run) and not pod.finished:
             for status in pod.statuses:
                 if status.has_started:
@@ -85,7 +96,7 @@ class States:
         if diagnosis.cause is causes.SUCCEEDED or pod.status.phase == "Succeeded":
             return _finished(state, Phase.SUCCEEDED, _ending(pod, main))
         if deleted and not over:  # it may yet finish well, and then it must not run again
-            return self._await_end(record, state, pod, verdict.cause, now)
+            return self._await_end(record, state, pod, verdict.cause, nodes, now)
         if verdict.action is Action.FAIL:
             return _finished(state, Phase.FAILED, _ending(pod, main))
         if over:
@@ -109,7 +120,9 @@ class States:
         roles, main = self._judge.roles(pod), record.request.main_container
         return replace(roles, main=(main,)) if main else roles
 
-    def _diagnose_pod(self, record: Record, pod: Pod, events: tuple[Event, ...]) -> Diagnosis:
+    def _diagnose_pod(
+        self, record: Record, pod: Pod, events: tuple[Event, ...], nodes: NodeFacts
+    ) -> Diagnosis:
         """Once the main container has started, what befalls the others decides nothing."""
         main, statuses = record.request.main_container, pod.status.container_statuses
         roles = self._roles(record, pod)
@@ -120,21 +133,25 @@ class States:
         pod = replace(pod, status=replace(pod.status, container_statuses=statuses))
         if main and (ended := _ending(pod, main)) and ended.exit_code == 0:
             return Diagnosis(causes.SUCCEEDED, f"container {main} succeeded")
-        found = self.diagnose(record, Observation(pod, events, roles=roles))
+        found = self.diagnose(record, Observation(pod, events, roles=roles, nodes=nodes))
         if found.cause is causes.HELPER_LINGERS:
             return Diagnosis(causes.SUCCEEDED, "the task's containers succeeded")
-        crashing = found.cause is causes.CRASH_LOOP
-        if main and _at_work(pod, roles) and not crashing and not diagnose_ending(pod, events):
+        troubled = found.cause in (causes.CRASH_LOOP, causes.NODE_SILENT)
+        if main and _at_work(pod, roles) and not troubled and not diagnose_ending(pod, events):
             return Diagnosis(causes.RUNNING, f"container {main} is running")
         return found
 
-    def _await_end(self, record: Record, state: State, pod: Pod, cause: str, now: float) -> State:
+    def _await_end(
+        self, record: Record, state: State, pod: Pod, cause: str, nodes: NodeFacts, now: float
+    ) -> State:
         diagnosis = Diagnosis(
             _POD_ENDING,
             f"pod {pod.metadata.name} is being removed ({cause}), and its node has not yet "
             "reported that it has stopped",
             "No other pod starts before then. If the node is gone for good, delete the Node.",
         )
+        if dead := diagnose_dead_node(pod, nodes):
+            diagnosis = replace(dead, cause=replace(_POD_ENDING, name=dead.cause.name))
         since = epoch(pod.metadata.deletion_timestamp) or now
         verdict = self._weigh(record, diagnosis, now, since=since).verdict
         phase = Phase.FAILED if verdict.action is Action.FAIL else state.phase
