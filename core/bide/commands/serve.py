@@ -207,7 +207,6 @@ async def _run(args: argparse.Namespace, server: Server, admission: AdmissionSer
     server.lacking |= await require(server.client, needs, named)
     server.nodes.has_complained = NODES_PART in server.lacking
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(server.nodes.keep_open())
         if server.all_namespaces:
             tasks.create_task(server.served.follow_labels())
         await server.served.listed.wait()

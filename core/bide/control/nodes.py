@@ -1,6 +1,7 @@
 """The server's one watch on Nodes, and each controller's questions to it.
 
-No controller depends on this watch. If it is refused or lost, pods are judged without its facts.
+The first question opens the watch. No controller depends on it: if it is refused or lost, pods are
+judged without its facts.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ WITHOUT_NODES = "bide goes by what pods and Events say of them, and forces no de
 
 _PATH = core_path("nodes", None)
 # How long a pod's verdict waits for a watch that is connecting, so that it need not be taken back.
-_PATIENCE = 5.0
+_PATIENCE = 10.0
 _AFTER_REFUSAL = 300.0
 # Nodes come and go in bursts, and the answers are checked once for each.
 _BURST = 1.0
@@ -64,22 +65,12 @@ class NodeWatch:
             self._watching, self._nodes = None, Nodes()
             self._is_current, self._expected_by = False, None
 
-    async def keep_open(self) -> None:
-        """Watch until cancelled, though nobody has a question yet."""
-
-        def listener() -> None:
-            return None
-
-        try:
-            self.add_listener(listener)
-            await asyncio.Future()
-        finally:
-            self.remove_listener(listener)
-
     def answer(self, question: Question) -> NodeFacts | None:
         """The facts, or None while the watch is about to connect."""
         if self._is_current:
             return self._nodes.answer(question)
+        if isinstance(question, tuple) and question[1] is None:
+            return NO_FACTS  # most pods are unready for a moment as they end
         if self._expected_by is None:
             self._expected_by = self.clock.monotonic() + _PATIENCE
         return None if self.clock.monotonic() < self._expected_by else NO_FACTS
