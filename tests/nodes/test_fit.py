@@ -8,7 +8,7 @@ import tracemalloc
 import msgspec
 import pytest
 
-from bide.capacity.nodes import Nodes, question_of, with_facts
+from bide.capacity.nodes import GivenNodes, Nodes, question_of
 from bide.verdicts.diagnosis import NodeFacts, Observation
 from bide.verdicts.objects import Node, Pod
 from tests.builders import T0, pod, running, stamp, unschedulable
@@ -117,8 +117,7 @@ def test_a_pod_on_a_node_asks_nothing_until_it_is_overdue():
 
 def test_some_of_the_nodes_prove_a_fit_but_no_misfit_and_no_death():
     def said(subject, *nodes):
-        [seen] = with_facts([Observation(subject)], read(*nodes), T0)
-        return seen.nodes
+        return GivenNodes(read(*nodes), T0).inform(Observation(subject)).nodes
 
     assert said(refused(asks(cpu="1")), node("a")).could_fit
     assert said(refused(asks(cpu="9")), node("a")) == NodeFacts()

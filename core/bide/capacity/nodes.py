@@ -1,7 +1,7 @@
 """A cluster's Nodes, in little room, and what they say of a pod."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -101,28 +101,25 @@ class Nodes:
         return self._fits[question]
 
 
-def with_facts(
-    observations: Iterable[Observation], given: Sequence[Node], now: float, *, are_all: bool = False
-) -> Iterator[Observation]:
-    """The observations, with what these Nodes say, or else with what a server has found.
+class GivenNodes:
+    """The Nodes that `bide explain` has. Unless they `are_all`, there may be others."""
 
-    Unless they `are_all`, a node that is not among them may yet exist.
-    """
-    nodes = Nodes(given)
-    names = nodes.names()
-    for seen in observations:
-        if (pod := seen.pod) and question_of(pod, now):
-            facts = nodes.facts(pod, now)
-            is_sure = are_all or facts.could_fit or _are_enough(names, pod)
-            yield replace(seen, nodes=facts if is_sure else marked_facts(pod))
-        else:
-            yield seen
+    def __init__(self, nodes: Iterable[Node], now: float, *, are_all: bool = False) -> None:
+        self._nodes, self._now, self._are_all = Nodes(nodes), now, are_all
+        self._names = self._nodes.names()
 
+    def inform(self, seen: Observation) -> Observation:
+        """The observation with what these Nodes say, or else with what a server has found."""
+        if not (pod := seen.pod) or not (question := question_of(pod, self._now)):
+            return seen
+        facts = self._nodes.answer(question)
+        is_sure = self._are_all or facts.could_fit or self._are_enough(pod)
+        return replace(seen, nodes=facts if is_sure else marked_facts(pod))
 
-def _are_enough(names: set[str], pod: Pod) -> bool:
-    """Whether these nodes include the pod's own, or are as many as the scheduler has tried."""
-    if pod.spec.node_name:
-        return pod.spec.node_name in names
-    scheduled = pod.condition("PodScheduled")
-    tried = scheduled and _NODES_TRIED.match(scheduled.message)
-    return bool(tried and 0 < int(tried[1]) <= len(names))
+    def _are_enough(self, pod: Pod) -> bool:
+        """Whether they include the pod's own, or are as many as the scheduler has tried."""
+        if pod.spec.node_name:
+            return pod.spec.node_name in self._names
+        scheduled = pod.condition("PodScheduled")
+        tried = _NODES_TRIED.match(scheduled.message) if scheduled else None
+        return tried is not None and 0 < int(tried[1]) <= len(self._names)

@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from bide.capacity.nodes import GivenNodes
 from bide.commands.options import add_cluster_options, add_policy_options, seconds, site_policy_from
 from bide.commands.reader import SIZE_LIMIT, read_source
 from bide.commands.text import plain
@@ -77,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read_files(sources: list[str], problems: list[str]) -> Iterator[tuple[str, Sighting]]:
-    """A pod's Events may be in another of the files."""
+    """A pod's Events, and the Nodes, may be in another of the files."""
     read: list[tuple[str, Findings]] = []
     for source in sources:
         try:
@@ -87,9 +88,16 @@ def _read_files(sources: list[str], problems: list[str]) -> Iterator[tuple[str, 
             problems.append(f"{_called(source)}: {error}")
     joined = join([found for _, found in read])
     if not any(joined):
-        problems.extend(f"{_called(name)}: it holds Events, but not their Pod" for name, _ in read)
+        for source, found in read:
+            held = "a Node, and no Pod or Status" if found.nodes else "Events, but not their Pod"
+            problems.append(f"{_called(source)}: it holds {held}")
+    nodes = GivenNodes([node for _, found in read for node in found.nodes], time.time())
     for (source, _), sightings in zip(read, joined, strict=True):
-        yield from ((source, sighting) for sighting in sightings)
+        for each in sightings:
+            # A text leaves out much of what a pod asks of its node.
+            if isinstance(each.seen, Observation) and not each.is_from_text:
+                each = replace(each, seen=nodes.inform(each.seen))
+            yield source, each
 
 
 def _judge(source: str, sighting: Sighting, judge: Judge, after: float | None) -> dict[str, Any]:

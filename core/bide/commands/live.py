@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import sys
 
-from bide.capacity.nodes import question_of, with_facts
+from bide.capacity.nodes import GivenNodes, question_of
 from bide.kube import ApiError, Client, core_path
 from bide.kube.informer import pages
 from bide.verdicts.diagnosis import Observation
@@ -32,8 +32,8 @@ async def _read(args: argparse.Namespace, problems: list[str]) -> list[tuple[str
     problems.extend(f"namespace {namespace} has no pod {n}" for n in names if n not in pods)
     if not pods and not names:
         print(f"bide: no pods found in namespace {namespace}", file=sys.stderr)
-    paired = pair((pods[name] for name in chosen), events)
-    observations = with_facts(paired, nodes or (), now, are_all=nodes is not None)
+    given = GivenNodes(nodes or (), now, are_all=nodes is not None)
+    observations = map(given.inform, pair((pods[name] for name in chosen), events))
     return [(f"{namespace}/{n}", seen) for n, seen in zip(chosen, observations, strict=True)]
 
 

@@ -79,7 +79,7 @@ def read_documents(documents: Sequence[object], readers: Readers, found: Finding
         return False
 
     objects = Objects(documents, take_other)
-    if not (objects.subjects or objects.events or others):
+    if not (objects.subjects or objects.events or objects.nodes or others):
         kinds = objects.other_kinds
         raise InputError(f"it holds {f'a {kinds[0]}, and ' if kinds else ''}no Pod or Status")
     for each in objects.subjects:
@@ -87,6 +87,7 @@ def read_documents(documents: Sequence[object], readers: Readers, found: Finding
         found.sightings.append(Sighting.of(seen))
     found.sightings += others
     found.events += objects.events
+    found.nodes += objects.nodes
 
 
 def _as_pod(part: dict[str, Any]) -> dict[str, Any] | None:

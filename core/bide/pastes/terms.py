@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from bide.verdicts.diagnosis import Diagnosis, Observation
-from bide.verdicts.objects import Event, Pod
+from bide.verdicts.objects import Event, Node, Pod
 
 
 class Detail(IntEnum):
@@ -58,6 +58,7 @@ class Findings(Struct):
     remarks: list[Sighting] = field(default_factory=list)
     # Why a part of the file could not be read.
     problems: list[str] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
 
 
 class Format(Struct, frozen=True):

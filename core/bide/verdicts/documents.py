@@ -8,7 +8,7 @@ import msgspec
 
 from bide.errors import BideError
 from bide.verdicts.diagnosis import Observation
-from bide.verdicts.objects import Event, Pod, Status
+from bide.verdicts.objects import Event, Node, Pod, Status
 
 T = TypeVar("T")
 
@@ -40,6 +40,7 @@ class Objects:
         self._take_other = take_other
         self.subjects: list[Pod | Status] = []
         self.events: list[Event] = []
+        self.nodes: list[Node] = []
         self.other_kinds: list[str] = []
         for document in documents:
             self._take(document, "", 0)
@@ -63,6 +64,8 @@ class Objects:
             self.subjects.append(_pod(document))
         elif kind == "Status":
             self.subjects.append(_refusal(document))
+        elif kind == "Node":
+            self.nodes.append(convert(document, Node))
         elif kind == "Event":
             renamed = {
                 _EVENT_FIELDS.get(name, str(name)): value for name, value in document.items()
