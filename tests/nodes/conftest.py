@@ -1,5 +1,6 @@
 import pytest
 
+from tests.deploy.conftest import argos_group, install  # noqa: F401
 from tests.nodes.helpers import Yard
 
 

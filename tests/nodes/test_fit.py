@@ -1,4 +1,4 @@
-"""Whether a pod could fit a node: the words, the doubts, the cost, and the real scheduler's view."""
+"""Whether a pod could fit a node: the words, the doubts, the cost, and the scheduler's answer."""
 
 import itertools
 import random
@@ -159,6 +159,7 @@ def test_five_thousand_nodes_take_little_room_and_time():
     assert took < 1
 
 
+@pytest.mark.soak
 def test_the_real_scheduler_binds_just_the_pods_that_could_fit(api, stage, yard):
     small = yard.add(
         "small", {"zone": "a", "generation": "3"}, [taint("x", "", "PreferNoSchedule")]

@@ -94,6 +94,9 @@ class Evidence:
         facts = self._nodes.facts(pod, self.now) if self._nodes else marked_facts(pod)
         found = self.judge.judge(Observation(pod, events, nodes=facts), history, self.now, task)
         self._note_problem(*found.problems)
+        mark = read_mark(pod) if facts.could_fit is False and not self._nodes else None
+        if mark and mark.cause == found.verdict.cause:  # the server's hint has the numbers
+            return replace(found, diagnosis=replace(found.diagnosis, hint=mark.hint))
         return found
 
     def _note_problem(self, *problems: Transition) -> None:
