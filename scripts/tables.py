@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bide import Action, Cause, Policy
 from bide.commands import serve
-from bide.deploy.permissions import parts_of
+from bide.deploy.permissions import NODES, parts_of
 from bide.deploy.terms import CLUSTER, Permission
 from bide.plugins import installed_plugins
 from bide.verdicts.causes import CAUSES
@@ -53,6 +53,7 @@ def permission_rows() -> list[str]:
     for each in sorted(both, key=lambda each: order.index(each[0])):
         part, rule = each
         only = " (`-A` only)" * (each not in named) + " (`-n` only)" * (each not in everywhere)
+        only = " (`-A` or `--read-nodes`)" if rule in NODES.permissions else only
         what = f"`{rule.plural}`" + (f" named `{rule.name}`" if rule.name else "")
         verbs = ", ".join(rule.verbs) + " †" * rule.acts
         cells = [f"`bide-{part}`{only}", what + places[rule.namespace], verbs, rule.why]
