@@ -9,21 +9,19 @@ from bide_argo import harden
 from tests.argo.test_watcher import pod_nodes, single, step
 from tests.builders import running
 from tests.lab.waiting import wait_for
-from tests.nodes.helpers import node, rule, taint
+from tests.nodes.helpers import node, taint
 from tests.serving import Serve, bide_events
 from tests.why.asking import report
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
+POOL = {"pool": "mortal"}
 
 
-def prefers_the_doomed_node(image):
-    preference = {"weight": 100, "preference": {"matchExpressions": [rule("doomed", "Exists")]}}
+def in_the_pool(image):
     soon = {"key": UNREACHABLE, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}
     spec = single(
         step(image),
-        affinity={
-            "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}
-        },
+        nodeSelector=POOL,
         tolerations=[{"key": "doomed"}, soon],
         podSpecPatch='{"terminationGracePeriodSeconds": 3}',
     )
@@ -36,11 +34,11 @@ def test_the_command_or_the_flag_frees_a_step_that_hangs_on_argo_alone(lab, argo
     alone, reported, forced = spaces = [argo.namespace() for _ in range(3)]
     flag = ["--force-delete-on-dead-nodes"]
     with Serve(lab.kubeconfig, reported), Serve(lab.kubeconfig, forced, flags=flag):
-        lab.api.create(node("doomed", {"doomed": ""}, [taint("doomed")], since=time.time()))
+        lab.api.create(node("doomed", POOL, [taint("doomed")], since=time.time()))
         began = time.monotonic()
         try:
             for space in spaces:
-                argo.submit(space, prefers_the_doomed_node(lab.busybox))
+                argo.submit(space, in_the_pool(lab.busybox))
             for space in spaces:
                 [pod] = wait_for(
                     lambda space=space: lab.api.list("pods", space, fields="spec.nodeName=doomed"),
@@ -53,6 +51,7 @@ def test_the_command_or_the_flag_frees_a_step_that_hangs_on_argo_alone(lab, argo
                 }
                 name = pod["metadata"]["name"]
                 lab.api.patch("pods", name, space, {"status": status}, subresource="status")
+            lab.api.patch("nodes", lab.node, None, {"metadata": {"labels": POOL}})
 
             [event] = wait_for(lambda: bide_events(lab.api, reported, "BideNodeDead"), 200)
             print(f"reported after {time.monotonic() - began:.0f} s: {event['message']}")
@@ -76,4 +75,5 @@ def test_the_command_or_the_flag_frees_a_step_that_hangs_on_argo_alone(lab, argo
             assert not bide_events(lab.api, reported, "BideDeleted")
         finally:
             lab.api.delete("nodes", "doomed")
+            lab.api.patch("nodes", lab.node, None, {"metadata": {"labels": {"pool": None}}})
             lab.api.delete("namespaces", alone)
