@@ -40,6 +40,14 @@ async def told(stage, reason, pod):
     return (await until(lambda: stage.events(reason, pod), 30))[0]["message"]
 
 
+async def shown(sandbox, stage, capsys):
+    """What `bide why` says of the pods on a dead node."""
+    argv = ["why", f"--kubeconfig={sandbox.kubeconfig}", "-n", stage.name, "-o", "json"]
+    await asyncio.to_thread(main, argv)
+    groups = json.loads(capsys.readouterr().out)["groups"]
+    return next(group for group in groups if group["cause"] == "node-dead")
+
+
 async def skip(server, seconds):
     """Put the clock forward once the server has seen what came before, and let it act."""
     await asyncio.sleep(0.3)
@@ -65,11 +73,7 @@ async def test_it_is_reported_with_the_command_once_it_is_overdue(
         assert metric(server, "bide_tasks", cause="node-dead") == 2
 
     assert len(stage.events()) == 2 and stage.get("ran") and stage.get("never-ran")
-    argv = ["why", f"--kubeconfig={bare_sandbox.kubeconfig}", "-n", stage.name, "-o", "json"]
-    await asyncio.to_thread(main, argv)
-    group = next(
-        x for x in json.loads(capsys.readouterr().out)["groups"] if x["cause"] == "node-dead"
-    )
+    group = await shown(bare_sandbox, stage, capsys)
     assert (group["state"], group["deadline"]) == ("waiting", None)
     assert command(stage, "ran") in group["hint"]
     assert f"{dead} has not reported since" in group["evidence"]
@@ -155,7 +159,7 @@ async def test_a_pod_that_bide_itself_has_deleted_is_freed_too(
 
 
 async def test_the_runner_waits_with_the_command_and_goes_on_once_the_delete_is_forced(
-    bare_sandbox, api, stage, dead
+    bare_sandbox, api, stage, dead, capsys
 ):
     async with in_process(bare_sandbox.kubeconfig, stage.name, force_deletes=True) as server:
         runner = Runner.of(server)
@@ -178,6 +182,8 @@ async def test_the_runner_waits_with_the_command_and_goes_on_once_the_delete_is_
         verdict = (await reaches("node-dead")).verdict
         assert command(stage, f"{name}-0") in verdict.hint and verdict.deadline > time.time()
         assert len(api.list("pods", stage.name)) == 1
+        group = await shown(bare_sandbox, stage, capsys)
+        assert (group["state"], group["then"], group["hint"]) == ("waiting", "fail", verdict.hint)
 
         await skip(server, LONG)
         await told(stage, "BideDeleted", f"{name}-0")

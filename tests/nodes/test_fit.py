@@ -9,6 +9,8 @@ import msgspec
 import pytest
 
 from bide.capacity.nodes import GivenNodes, Nodes, question_of
+from bide.kube.cache import PODS
+from bide.kube.view import pack
 from bide.verdicts.diagnosis import NodeFacts, Observation
 from bide.verdicts.objects import Node, Pod
 from tests.builders import T0, pod, running, stamp, unschedulable
@@ -135,6 +137,15 @@ def test_an_answer_follows_the_nodes_and_a_heartbeat_is_no_change():
 
     assert (answers, changes) == ([False, True], [False, True])
     assert nodes.facts(large, T0).misfit == "the cluster has no node"
+
+
+def test_the_cache_keeps_only_the_tolerations_that_can_matter():
+    defaults = [{"key": f"node.kubernetes.io/{key}"} for key in ("not-ready", "unreachable")]
+    tolerant = {"tolerations": [*defaults, {"key": "gpu"}]}
+    bound, plain = (msgspec.convert(pod(running(), spec=spec), Pod) for spec in (tolerant, {}))
+
+    assert pack(PODS.trim(bound)) == pack(plain)
+    assert [each.key for each in PODS.trim(refused(tolerant)).spec.tolerations] == ["gpu"]
 
 
 def test_five_thousand_nodes_take_little_room_and_time():
