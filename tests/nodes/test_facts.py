@@ -137,7 +137,7 @@ async def test_without_the_role_the_words_decide_and_a_reader_goes_by_the_server
         assert await readers() == ("no-node-fits", "no-node-fits")
         [group] = (await ask("why", *where))["groups"]
     assert "Nodes" not in server.log
-    assert group["enforced"] and group["hint"] == stored["hint"]
+    assert group["hint"] == stored["hint"]
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ _OF_PHASE = {
     Phase.FAILED: State.FAILED,
     Phase.ABORTED: State.STOPPED,
 }
+_OUT_OF_TOUCH = (causes.NODE_SILENT.name, causes.NODE_DEAD.name)
 
 
 class TaskStory(Struct, frozen=True, gc=False):
@@ -155,6 +156,8 @@ class Teller:
         """The Runner's word. With no Runner it grows stale, and the pod knows better."""
         stored = record.state
         state, verdict = _OF_PHASE.get(stored.phase, State.WAITING), stored.verdict
+        if state is State.RUNNING and verdict.cause in _OUT_OF_TOUCH:
+            state = State.WAITING
         if state in (State.SUCCEEDED, State.STOPPED) and attempt.state is State.FAILED:
             return of_pod  # the task raised an error, or the engine aborted it for a reason
         stale = not state.finished and self._deadlines.lacks_runner
