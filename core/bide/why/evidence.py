@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import pluggy
+from msgspec.structs import replace
 
 from bide.capacity.nodes import marked_facts
 from bide.plugins import first_answer, judge_of
