@@ -91,6 +91,8 @@ class Replay:
             return web.json_response({})
         if request.path.startswith("/apis/"):  # no engine's resource is installed
             return web.Response(status=404)
+        if request.path == "/api/v1/nodes":  # the server has namespaced roles alone
+            return web.Response(status=403)
         *_, namespace, resource = request.path.split("/")
         script, size = namespace.split("-")[0], int(namespace.split("-")[1])
         if request.query.get("watch", "").lower() != "true":

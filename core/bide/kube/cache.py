@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from bide.kube.backoff import persist
 from bide.kube.client import ApiError, Client, api_path
@@ -32,19 +32,21 @@ def _with_short_annotations(pod: Pod) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, annotations=short))
 
 
-def _with_own_tolerations(pod: Pod) -> Pod:
+def _drop_default_tolerations(pod: Pod) -> None:
     """Tolerations matter only until the pod has a node, and the default ones never do."""
     spec = pod.spec
-    if not spec.tolerations:
-        return pod
-    if spec.node_name:
-        return replace(pod, spec=replace(spec, tolerations=()))
-    own = [each for each in spec.tolerations if not each.key.startswith(CONDITION_TAINT)]
-    return replace(pod, spec=replace(spec, tolerations=tuple(own)))
+    asked = () if spec.node_name else spec.tolerations
+    own = asked and tuple(each for each in asked if not each.key.startswith(CONDITION_TAINT))
+    force_setattr(spec, "tolerations", own)
 
 
 PODS = Source(
-    "v1", "pods", Pod, slim=_with_short_annotations, largest=96 * KIB, trim=_with_own_tolerations
+    "v1",
+    "pods",
+    Pod,
+    slim=_with_short_annotations,
+    largest=96 * KIB,
+    trim=_drop_default_tolerations,
 )
 
 

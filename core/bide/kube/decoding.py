@@ -105,8 +105,9 @@ class Decoder(Generic[T]):
         """The type and object of each line of a watch. A line of type ERROR raises."""
         with suppress(*UNREADABLE):  # a bookmark or an error has another shape, too
             changes = self._read_changes(lines)
-            if all(change.type != "ERROR" for change in changes):
-                return ((change.type, change.object) for change in changes)
+            types = [change.type for change in changes]
+            if "ERROR" not in types:
+                return zip(types, [change.object for change in changes], strict=True)
         return self._changes_one_by_one(lines)
 
     def _changes_one_by_one(

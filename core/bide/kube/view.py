@@ -50,8 +50,8 @@ class Source(Generic[T]):
     # Cuts what is of no use from a large object, and the size above which it is passed over.
     slim: Callable[[T], T] | None = None
     largest: int = 2 * MIB
-    # Cuts what is of no use from every object, so it must be quick.
-    trim: Callable[[T], T] | None = None
+    # Cuts what is of no use from every object as it arrives, in place, as a copy would cost more.
+    trim: Callable[[T], None] | None = None
 
 
 def _nothing(*_: object) -> None:
@@ -147,7 +147,7 @@ class View(Mapping[str, T]):
         if old and old.metadata.resource_version == meta.resource_version:
             return None
         if self.source.trim:
-            item = self.source.trim(item)
+            self.source.trim(item)
         size = len(packed := pack(item))
         if size > _LARGE and self.source.slim:
             size = len(packed := pack(item := self.source.slim(item)))
