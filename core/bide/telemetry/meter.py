@@ -63,11 +63,13 @@ class Meter:
 
     def judged(self, task: str, verdict: Verdict, *, counts: bool = True) -> None:
         """The task now has this verdict. With `counts`, a new one is counted as reached."""
-        tally = self.tally(verdict)
-        if self._tally_of.get(task) is not tally:
-            self.forget(task)
+        tally = self.tallies.get((verdict.cause, verdict.action)) or self.tally(verdict)
+        if (before := self._tally_of.get(task)) is not tally:
+            now = self._now()
+            if before:
+                before.change(-1, now)
             self._tally_of[task] = tally
-            tally.change(1, self._now())
+            tally.change(1, now)
             tally.reached += counts
 
     def forget(self, task: str) -> None:

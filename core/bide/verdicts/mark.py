@@ -31,6 +31,8 @@ class Mark(msgspec.Struct, frozen=True, gc=False):
     hands_off: str = ""
     # When the engine will give this attempt up by itself, if that comes before `deadline`.
     engine_deadline: float | None = None
+    # The containers that run, and that the Watcher has found to do no work.
+    idle: tuple[str, ...] = ()
 
     @classmethod
     def of(

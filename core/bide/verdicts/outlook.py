@@ -24,6 +24,8 @@ class Outlook(Struct, frozen=True, gc=False):
     hands_off: str = ""
     # When the engine gives the attempt up, if that is before the deadline.
     engine_deadline: float | None = None
+    # The running containers that will not keep bide from ending the pod.
+    idle: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -55,14 +57,16 @@ class Outlook(Struct, frozen=True, gc=False):
 
     def mark(self, pod: Pod, verdict: Verdict, clocks: Clocks) -> Mark:
         plain = Mark.of(pod, verdict, clocks)
-        return replace(plain, hands_off=self.hands_off, engine_deadline=self.engine_deadline)
+        return replace(
+            plain, hands_off=self.hands_off, engine_deadline=self.engine_deadline, idle=self.idle
+        )
 
     def is_in(self, mark: Mark | None, verdict: Verdict, clocks: Clocks) -> bool:
         """Whether the mark is current. The evidence is left out, as it changes with every try."""
         return (
             mark is not None
             and (mark.action, mark.cause, mark.clocks) == (verdict.action, verdict.cause, clocks)
-            and mark.hands_off == self.hands_off
+            and (mark.hands_off, mark.idle) == (self.hands_off, self.idle)
             and _near(mark.engine_deadline, self.engine_deadline)
             and (bool(self.hands_off) or _near(mark.deadline, verdict.deadline))
         )

@@ -157,10 +157,11 @@ class Watcher(Controller):
             self.tell(uid, problem, pod)
         self._on_verdict(pod, found.verdict)
         self.meter.judged(uid, found.verdict)
-        standing = self._standing(pod, task, case, now, routine=found.diagnosis.cause.routine)
+        routine = found.diagnosis.cause.routine
+        standing = self._standing(pod, task, case, now, routine)
         if standing and standing.given_up:
             self._remove_leftover(pod, task, case, standing, now)
-        elif task.owned and case.may_be_idle(pod):
+        elif not routine and task.owned and case.may_be_idle(pod):
             self._actions.find_idle(pod, task, case)
         elif found.verdict.action is Action.NONE:
             if mark and mark.action is not Action.NONE:
@@ -271,6 +272,8 @@ class Watcher(Controller):
         self._keep_current(found, case, Outlook(why))
 
     def _keep_current(self, found: Judgement, case: Case, outlook: Outlook) -> None:
+        if case.idle:
+            outlook = replace(outlook, idle=tuple(sorted(case.idle & case.started)))
         is_stored = outlook.is_in(read_mark(found.pod), found.verdict, case.clocks)
         if not is_stored and not self.is_busy(found.pod.metadata.uid):
             self._actions.store(found, case, outlook)

@@ -108,8 +108,7 @@ class Evidence:
         """Why the Watcher would not end this pod, or "" if it would."""
         case, mark = self._case(pod), read_mark(pod)
         case.roles = self.judge.roles(pod, task)
-        if mark and not mark.hands_off and case.may_be_idle(pod):
-            case.idle = case.started  # the Watcher has asked the adapter
+        case.idle = frozenset(mark.idle if mark else ())
         return case.hands_off(pod, task)
 
     def _case(self, pod: Pod) -> Case:

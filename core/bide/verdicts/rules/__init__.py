@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.labels import REASON_PREFIX
-from bide.verdicts.mark import read_mark
+from bide.verdicts.mark import VERDICT_ANNOTATION, read_mark
 from bide.verdicts.objects import Event, Pod
 from bide.verdicts.roles import Roles, roles_of
 from bide.verdicts.rules.containers import diagnose_delay, diagnose_start
@@ -55,13 +55,15 @@ def diagnose_builtin(observation: Observation) -> Diagnosis:
     if (pod := observation.pod) is None:
         raise ValueError("an observation needs a pod or a refusal")
     roles, events = observation.roles or roles_of(pod), observation.events
+    meta = pod.metadata
+    # Each pod passes here at every change, so a rule that cannot apply is not called.
     found = (
-        diagnose_dead_node(pod, observation.nodes)
-        or _ended_by_bide(pod)
+        (meta.deletion_timestamp and diagnose_dead_node(pod, observation.nodes))
+        or (VERDICT_ANNOTATION in meta.annotations and _ended_by_bide(pod))
         or diagnose_ending(pod, events, roles)
-        or diagnose_scheduling(observation, pod)
+        or (not pod.spec.node_name and diagnose_scheduling(observation, pod))
         or diagnose_start(pod, roles, events)
-        or diagnose_held(pod)
+        or (pod.status.reason and diagnose_held(pod))
         or _explained(diagnose_progress(pod, roles), pod, roles, events)
     )
     if observation.nodes.dead_since is not None and found.cause is causes.RUNNING:

@@ -27,8 +27,8 @@ def diagnose_start(pod: Pod, roles: Roles, events: tuple[Event, ...]) -> Diagnos
     """The trouble that a bound pod's status shows. Of several, the one that ends it soonest."""
     troubles = [
         _diagnose_container(pod, roles, status, waiting, events)
-        for status, waiting in pod.waiting()
-        if not waiting.is_routine
+        for status in pod.statuses
+        if (waiting := status.state.waiting) and not waiting.is_routine
     ]
     return min(troubles, key=_urgency) if troubles else None
 
