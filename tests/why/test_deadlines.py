@@ -56,10 +56,7 @@ def test_a_leader_enforces_the_deadline_that_it_has_set():
 @pytest.mark.parametrize(
     ("stuck", "because"),
     [
-        (
-            pod("p", running(), STUCK | {"name": "proxy"}, engine="argo"),
-            "its main container has started",
-        ),
+        (marked("p", running(), STUCK | {"name": "proxy"}), "its main container has started"),
         (marked(annotations={"bide/ignore": "true"}), "it has bide/ignore"),
         (marked(engine=None), "something other than the workflow controls it"),
         (marked(hands_off="of a reason of its own"), "of a reason of its own"),
