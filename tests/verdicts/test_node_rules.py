@@ -77,6 +77,14 @@ def test_only_a_pod_that_is_terminating_gets_the_command():
     assert diagnosis_of(going).cause.name == "deleted"
 
 
+def test_a_node_that_is_known_to_report_is_never_taken_for_dead():
+    unready = [{"type": "Ready", "status": "False"}]
+    going = pod(running(), phase="Running", meta=TERMINATING, conditions=unready)
+
+    assert diagnosis_of(going).cause.name == "node-dead"
+    assert given(NodeFacts(is_alive=True), going).cause.name == "deleted"
+
+
 def test_a_failing_readiness_probe_is_no_dead_node():
     unready = [{"type": "Ready", "status": "False", "reason": "ContainersNotReady"}]
     going = pod(running(), phase="Running", meta=TERMINATING, conditions=unready)

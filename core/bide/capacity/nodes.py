@@ -90,7 +90,7 @@ class Nodes:
         if isinstance(question, tuple):
             name, due = question
             if entry := self._entries.get(name):
-                return NodeFacts(dead_since=entry.silent_since)
+                return NodeFacts(dead_since=entry.silent_since, is_alive=not entry.silent_since)
             # The node may have only just joined, unless the pod has had time to end on it. Nothing
             # says when a Node went, and the pod's own time is the same for every reader.
             return NodeFacts(dead_since=due)

@@ -56,6 +56,8 @@ class NodeFacts(Struct, frozen=True, gc=False):
     misfit: str = ""
     # For a pod with a node: since when that node has not reported, or has been gone.
     dead_since: float | None = None
+    # Whether that node is known to report.
+    is_alive: bool = False
 
 
 class Observation(Struct, frozen=True, gc=False):

@@ -20,7 +20,7 @@ def diagnose_dead_node(pod: Pod, facts: NodeFacts) -> Diagnosis | None:
     meta, node = pod.metadata, pod.spec.node_name
     if not (meta.deletion_timestamp and node) or pod.finished:
         return None
-    if facts.dead_since is None and not _marked_unready(pod):
+    if facts.dead_since is None and (facts.is_alive or not _marked_unready(pod)):
         return None
     where = f" -n {shlex.quote(meta.namespace)}" if meta.namespace else ""
     hint = (
