@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from benchmarks.survival.bodies import script
 from benchmarks.survival.engines import Ending, Phase, Protection
-from benchmarks.survival.shapes import NOTIFY, SLOT, WORK, Step, Workflow
+from benchmarks.survival.shapes import NOTIFY, SLOT, WORK, Extras, Step, Workflow
 from bide.sandbox.programs import install
 from tests.lab.api import Json
 from tests.lab.argo import ENDED, GROUP, Argo
@@ -113,9 +113,26 @@ def _leaf(workflow: Workflow, name: str) -> Json:
     template = {"name": name, "inputs": _KEY, "container": container}
     if workflow.retries and name != NOTIFY:
         template["retryStrategy"] = {"limit": str(workflow.retries)}
-    if workflow.sidecar and name == WORK:
-        template["sidecars"] = [{"name": "side", "image": workflow.sidecar, "command": ["true"]}]
+    if name == WORK:
+        _add_extras(template, workflow.extras)
     return template
+
+
+def _add_extras(template: Json, extras: Extras) -> None:
+    container = template["container"]
+    for name, text in extras.init_scripts.items():
+        init = {"name": name, "image": BUSYBOX, "command": ["sh", "-c", text]}
+        template.setdefault("initContainers", []).append(init)
+    if extras.sidecar:
+        template["sidecars"] = [{"name": "side", "image": extras.sidecar, "command": ["true"]}]
+    if extras.artifact:
+        artifact = {"name": "data", "path": "/data", "http": {"url": extras.artifact}}
+        template["inputs"] = _KEY | {"artifacts": [artifact]}
+    if extras.last_words:
+        container["command"][-1] = f"echo {extras.last_words}; {container['command'][-1]}"
+        container["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    if not extras.has_command:
+        container["args"] = container.pop("command")
 
 
 def _dags(workflow: Workflow, name: str, steps: tuple[Step, ...], *, top: bool) -> Iterator[Json]:

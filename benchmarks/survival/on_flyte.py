@@ -8,18 +8,19 @@ from typing import Any
 import flytekit
 from flytekit.configuration import Config, ImageConfig, SerializationSettings
 from flytekit.remote import FlyteRemote
+from kubernetes.client import V1Container, V1PodSpec
 
 import bide_flyte
 from benchmarks.survival import flyte_body
 from benchmarks.survival.bodies import script
 from benchmarks.survival.engines import Ending, Phase, Protection
-from benchmarks.survival.shapes import NOTIFY, SLOT, Step, Workflow
+from benchmarks.survival.shapes import NOTIFY, SLOT, WORK, Extras, Step, Workflow
 from tests.flyte.connecting import documented_backend
 from tests.lab.api import Json
 from tests.lab.flyte import Flyte
 from tests.lab.flyte_backend import GRPC_PORT
 from tests.lab.flyte_execution import DOMAIN, Execution
-from tests.lab.images import image_root, place
+from tests.lab.images import BUSYBOX, image_root, place
 
 SPOT_TOLERATION = {"key": "spot", "operator": "Exists"}
 
@@ -176,12 +177,22 @@ class _Builder:
             requests=flytekit.Resources(cpu=cpu, mem="20Mi"),
             limits=flytekit.Resources(cpu="1", mem="500Mi"),
             retries=0 if step.name == NOTIFY else workflow.retries,
-            interruptible=workflow.on_spot or None,
+            interruptible=workflow.extras.on_spot or None,
+            pod_template=_pod_template(workflow.extras) if step.name == WORK else None,
         )
         task._name = name  # one function serves every step, and Flyte tells tasks apart by name
         if policy and not self._through_connector:
             return bide_flyte.guarded(**policy)(task)
         return task
+
+
+def _pod_template(extras: Extras) -> flytekit.PodTemplate | None:
+    inits = [
+        V1Container(name=name, image=BUSYBOX, command=["sh", "-c", text])
+        for name, text in extras.init_scripts.items()
+    ]
+    spec = V1PodSpec(containers=[], init_containers=inits)
+    return flytekit.PodTemplate(pod_spec=spec) if inits else None
 
 
 def _push_images(flyte: Flyte) -> tuple[str, str]:

@@ -11,8 +11,12 @@ from benchmarks.survival.faults import (
     BideDown,
     Bug,
     Evicted,
+    EvictedInInit,
+    EvictedWithLogs,
     Fault,
     LargerRival,
+    LookUpThrottled,
+    Meshed,
     MissingImage,
     MissingSidecar,
     QuotaFull,
@@ -20,6 +24,7 @@ from benchmarks.survival.faults import (
     QuotaTooSmall,
     SpotLost,
     Stopped,
+    StoreDown,
     Suspended,
     Throttled,
 )
@@ -94,12 +99,27 @@ def _on_argo() -> Iterator[Row]:
     yield _row(ARGO, DAG, Suspended())
     yield _row(ARGO, EXIT, Stopped("stop"))
     yield _row(ARGO, MAP, Throttled(math.inf), Stopped("stop"))
-    yield _row(ARGO, SINGLE, MissingSidecar(), open_until=13)
+    yield _row(ARGO, SINGLE, MissingSidecar())
+    yield _row(ARGO, SINGLE, EvictedInInit())
+    yield _row(ARGO, SINGLE, EvictedWithLogs())
+    yield _row(ARGO, SINGLE, StoreDown(120))
+    # The user's own retries have no backoff, and would be spent within a minute.
+    yield _row(ARGO, SINGLE, LookUpThrottled(240), retries=2)
+    yield _row(ARGO, SINGLE, LookUpThrottled(60))
+    yield _row(
+        ARGO,
+        SINGLE,
+        Meshed(),
+        Throttled(math.inf),
+        policy={"pull_grace": "1m"},
+        fails_with="pull-throttled",
+    )
     yield _row(ARGO, SHARED_EXIT, Evicted(), open_until=14)
 
 
 def _on_flyte() -> Iterator[Row]:
     yield _row(FLYTE, MAP, Throttled(420), Evicted(2), retries=3)
+    yield _row(FLYTE, SINGLE, Meshed(), Throttled(240))
     yield _row(FLYTE, CHAIN, Bug(once=True), retries=1)
     yield _row(FLYTE, CHAIN, Bug(), then="relaunch")
     yield _row(FLYTE, DAG, Bug(), then="recover")

@@ -1,7 +1,7 @@
 """The shapes of workflow that the table runs, described once for both engines."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # The step that faults strike, unless they name another.
 WORK = "work"
@@ -64,6 +64,23 @@ def step_of(key: str) -> str:
 
 
 @dataclass
+class Extras:
+    """What a fault needs a workflow to have. All but `on_spot` are about the step `work`."""
+
+    # The script of each init container, by its name.
+    init_scripts: dict[str, str] = field(default_factory=dict)
+    # Argo only: the image of a sidecar, and the URL of an input artifact.
+    sidecar: str = ""
+    artifact: str = ""
+    # Argo only: a line that it logs, and that `FallbackToLogsOnError` puts in the pod's status.
+    last_words: str = ""
+    # Argo only: without one, the controller asks the registry for the image's entrypoint.
+    has_command: bool = True
+    # Flyte only: whether its tasks are `interruptible`.
+    on_spot: bool = False
+
+
+@dataclass
 class Workflow:
     """A shape with all that an engine needs to run it."""
 
@@ -74,10 +91,7 @@ class Workflow:
     retries: int
     # The image of each step.
     images: Mapping[str, str]
-    # Argo only: the image of a sidecar beside the step `work`.
-    sidecar: str = ""
-    # Flyte only: whether its tasks are `interruptible`.
-    on_spot: bool = False
+    extras: Extras = field(default_factory=Extras)
 
 
 SINGLE = Shape("single", (Step(WORK),))

@@ -11,7 +11,7 @@ from benchmarks.survival.bodies import Bodies, Body, Fate
 from benchmarks.survival.engines import Ending, Engine, Phase, Protection, Run
 from benchmarks.survival.record import Launch, Record
 from benchmarks.survival.server import Server, Why
-from benchmarks.survival.shapes import WORK, Shape, Workflow
+from benchmarks.survival.shapes import WORK, Extras, Shape, Workflow
 from tests.lab.api import ApiError, Json
 from tests.lab.cluster import Lab
 from tests.runner.helpers import Space
@@ -32,14 +32,14 @@ _BEFORE_CHILDREN = 25.0
 
 
 class Side:
-    """Faults change `work_image`, `sidecar` and `on_spot` before the workflows are prepared."""
+    """Faults change `work_image` and `extras` before the workflows are prepared."""
 
     def __init__(self, lab: Lab, engine: Engine, row: "Row", *, with_bide: bool) -> None:
         self.lab, self.row, self.with_bide = lab, row, with_bide
         self._engine = engine
         self.namespace = engine.namespace()
         self.work_image = engine.image(raises=row.raises)
-        self.sidecar, self.on_spot = "", False
+        self.extras = Extras()
         self.server: Server | None = None
         self.runs: dict[str, Run] = {}
         self.launches: list[Launch] = []
@@ -81,7 +81,7 @@ class Side:
         images = dict.fromkeys(shape.tasks(), self._engine.image(raises=False))
         images[WORK] = self.work_image
         url = f"{self.bodies.url}/{label}"
-        workflow = Workflow(shape, url, self.row.retries, images, self.sidecar, self.on_spot)
+        workflow = Workflow(shape, url, self.row.retries, images, self.extras)
         protection = Protection(self.row.policy, self.row.flags) if self.with_bide else None
         return self._engine.prepare(self.namespace, workflow, protection)
 

@@ -14,6 +14,11 @@ from urllib.parse import unquote
 from tests.lab.images import REGISTRY, Registry
 from tests.lab.keeper import HOST
 
+_S3_ERRORS = {
+    500: ("InternalError", "We encountered an internal error. Please try again."),
+    503: ("SlowDown", "Please reduce your request rate."),
+}
+
 
 def _background(work: Callable[..., None], *arguments: object) -> None:
     threading.Thread(target=work, args=arguments, daemon=True).start()
@@ -81,18 +86,25 @@ def relay(connect: Callable[[], socket.socket]) -> Callable[[socket.socket], Non
     return handle
 
 
-def http(answer: Callable[[str], tuple[int, dict[str, str]]]) -> Callable[[socket.socket], object]:
+def http(
+    answer: Callable[[str], tuple[int, dict[str, str]]],
+    body_for: Callable[[int], bytes] = lambda status: b"",
+) -> Callable[[socket.socket], object]:
     """A handler that replies with the status and headers that `answer` gives for the path."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, headers = answer(self.path)
+            body = body_for(status)
             self.send_response(status)
-            for name, value in {**headers, "Content-Length": "0"}.items():
+            for name, value in {**headers, "Content-Length": str(len(body))}.items():
                 self.send_header(name, value)
             self.end_headers()
+            if self.command != "HEAD":
+                self.wfile.write(body)
 
-        do_HEAD = do_GET
+        do_HEAD = do_PUT = do_GET
 
         def log_message(self, *_: object) -> None:
             pass
@@ -129,6 +141,32 @@ class ThrottledRegistry:
             self.refused += 1
             return self.status, {}
         return 307, {"Location": f"http://{REGISTRY}{path}"}
+
+
+class FailingStore:
+    """An artifact store that fails every request in S3's words, until it is opened.
+
+    Then it answers each with an empty file.
+    """
+
+    def __init__(self, listen: Callable[..., Listener], status: int) -> None:
+        self.refused, self._status = 0, status
+        self.address = f"{HOST}:{listen(http(self._answer, _s3_error)).port}"
+
+    def open(self) -> None:
+        self._status = 200
+
+    def _answer(self, path: str) -> tuple[int, dict[str, str]]:
+        self.refused += self._status != 200
+        return self._status, {}
+
+
+def _s3_error(status: int) -> bytes:
+    if status not in _S3_ERRORS:
+        return b""
+    return "<Error><Code>{}</Code><Message>{}</Message></Error>".format(
+        *_S3_ERRORS[status]
+    ).encode()
 
 
 class Counter:

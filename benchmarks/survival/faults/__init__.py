@@ -1,0 +1,43 @@
+"""The faults, in a module for each kind."""
+
+from benchmarks.survival.faults.commands import Stopped, Suspended
+from benchmarks.survival.faults.endings import (
+    Bug,
+    Evicted,
+    EvictedInInit,
+    EvictedWithLogs,
+    SpotLost,
+)
+from benchmarks.survival.faults.fault import Fault
+from benchmarks.survival.faults.helpers import Meshed, StoreDown
+from benchmarks.survival.faults.outages import ApiDown, BideDown
+from benchmarks.survival.faults.pulls import (
+    LookUpThrottled,
+    MissingImage,
+    MissingSidecar,
+    Throttled,
+)
+from benchmarks.survival.faults.quotas import LargerRival, QuotaFull, QuotaPaused, QuotaTooSmall
+
+__all__ = [
+    "ApiDown",
+    "BideDown",
+    "Bug",
+    "Evicted",
+    "EvictedInInit",
+    "EvictedWithLogs",
+    "Fault",
+    "LargerRival",
+    "LookUpThrottled",
+    "Meshed",
+    "MissingImage",
+    "MissingSidecar",
+    "QuotaFull",
+    "QuotaPaused",
+    "QuotaTooSmall",
+    "SpotLost",
+    "Stopped",
+    "StoreDown",
+    "Suspended",
+    "Throttled",
+]
