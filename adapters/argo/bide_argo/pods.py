@@ -19,8 +19,8 @@ ENGINE = "argo"
 BLIND_AFTER_OUTAGE = 150.0
 
 _GROUP = "workflows.argoproj.io"
-_HELPERS = ("init", "wait", "supervisor", "kfp-launcher")
-_HELPER_PREFIXES = ("init-artifact-", "artifact-plugin-")
+HELPERS = ("init", "wait", "supervisor", "kfp-launcher")
+HELPER_PREFIXES = ("init-artifact-", "artifact-plugin-")
 _SIZING = "Set that with a podSpecPatch, or under `executor` in the controller's ConfigMap."
 
 
@@ -32,7 +32,7 @@ def recognise(pod: Pod) -> Task | None:
     helpers = tuple(
         container.name
         for container in pod.spec.init_containers + pod.spec.containers
-        if container.name in _HELPERS or container.name.startswith(_HELPER_PREFIXES)
+        if container.name in HELPERS or container.name.startswith(HELPER_PREFIXES)
     )
     users = tuple(c.name for c in pod.spec.containers if c.name not in helpers)
     return Task(

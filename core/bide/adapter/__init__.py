@@ -44,6 +44,7 @@ from bide.verdicts.roles import INJECTED, Roles
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import KUBELET_ENDINGS
 from bide.verdicts.rules.exits import diagnose_exit
+from bide.verdicts.rules.helpers import MESH_VALIDATORS
 from bide.verdicts.rules.refusals import diagnose_refusal
 from bide.verdicts.steering import (
     Attempt,
@@ -69,6 +70,7 @@ __all__ = [
     "IGNORE_ANNOTATION",
     "INJECTED",
     "KUBELET_ENDINGS",
+    "MESH_VALIDATORS",
     "MESSAGE_PREFIX",
     "POLICY_ANNOTATION",
     "POLICY_PROBLEM_ANNOTATION",
