@@ -95,6 +95,11 @@ def http(
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            while self.headers.get("Transfer-Encoding") == "chunked":
+                size = int(self.rfile.readline(), 16)
+                self.rfile.read(size + len(b"\r\n"))
+                if not size:
+                    break
             status, headers = answer(self.path)
             body = body_for(status)
             self.send_response(status)
