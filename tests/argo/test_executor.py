@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.argo.test_expression import POLICY, retries_for
+from tests.argo.expressions import POLICY, retries_for
 from tests.builders import cause_of, exited, pod
 
 URL = "https://10.0.0.1:443/apis/argoproj.io/v1alpha1/namespaces/team/workflowtaskresults"
@@ -16,23 +16,26 @@ def cause(main, executor, meta=ARGOS, **status):
 
 @pytest.mark.parametrize("container", ["wait", "supervisor"])
 @pytest.mark.parametrize(
-    ("said", "is_lost"),
+    ("said", "expected"),
     [
-        (REFUSED, True),
-        (f'Patch "{URL}/flow-1": net/http: TLS handshake timeout', True),
-        ("the server is currently unable to handle the request (post workflowtaskresults)", True),
-        ("etcdserver: request timed out", True),
-        ('workflowtaskresults.argoproj.io is forbidden: User "u" cannot create resource', False),
-        (f"open /mainctrfs/{REFUSED}: no such file or directory", False),
-        ('Post "https://store.example.com/bucket": dial tcp: connection refused', False),
+        (REFUSED, "result-lost"),
+        (f'Patch "{URL}/flow-1": net/http: TLS handshake timeout', "result-lost"),
+        (
+            "the server is currently unable to handle the request (post workflowtaskresults)",
+            "result-lost",
+        ),
+        ("etcdserver: request timed out", "result-lost"),
+        ('workflowtaskresults.argoproj.io is forbidden: User "u" cannot create resource', "exited"),
+        (f"open /mainctrfs/{URL}: no such file or directory", "exited"),
+        ('Post "https://store.example.com/bucket": dial tcp: connection refused', "helper-failed"),
     ],
 )
-def test_only_an_api_server_that_does_not_serve_earns_a_retry(container, said, is_lost):
+def test_only_an_api_server_that_does_not_serve_loses_a_result(container, said, expected):
     found = cause(exited(0, "Completed"), exited(64, message=said, name=container))
 
-    assert found == ("result-lost" if is_lost else "exited")
-    granted = retries_for(f"{container}: Error (exit code 64): {said}")
-    assert granted == (POLICY.unknown_resubmits if is_lost else 0)
+    assert found == expected
+    granted = retries_for(f"{container}: Error (exit code 64): {said}", exit_code="0")
+    assert granted == (0 if expected == "exited" else POLICY.unknown_resubmits)
 
 
 def test_the_users_failure_and_the_platforms_come_first():
@@ -49,3 +52,13 @@ def test_an_application_cannot_claim_it():
     assert cause(claim, exited(0, "Completed", name="wait")) == "exited"
     assert cause(exited(0, "Completed"), claim | {"name": "wait"}, meta={}) == "exited"
     assert retries_for(f"main: Error (exit code 64): {REFUSED}") == 0
+
+
+def test_a_main_container_that_the_supervisor_kept_from_starting_is_not_to_blame():
+    said = "artifact data failed to load: 503 Service Unavailable"
+
+    assert cause(exited(65), exited(64, message=said, name="supervisor")) == "helper-disrupted"
+    assert cause(exited(65), exited(0, "Completed", name="supervisor")) == "exited"
+    assert cause(exited(1), exited(64, message=said, name="supervisor")) == "exited"
+    granted = retries_for(f"supervisor: Error (exit code 64): {said}", exit_code="65")
+    assert granted == POLICY.resubmits

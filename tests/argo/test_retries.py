@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from bide import Policy
+from bide.commands.main import main
 from bide.verdicts.duration import parse_duration
 from bide_argo import HardenError
 from tests.argo.helpers import by_name, call, dag, hardened, pod, steps, workflow
@@ -314,3 +317,53 @@ def test_a_job_that_is_waited_for_names_its_step():
     assert "bide serve" in notes
     result["metadata"]["annotations"] = {"bide/ignore": "true"}
     assert by_name(hardened(result)[0]) == by_name(manifest)
+
+
+@pytest.mark.parametrize("own", [1, 2, 3, 5, 12])
+def test_a_shared_backoff_is_short_for_the_users_retries_and_long_for_the_platforms(own):
+    strategy = strategy_of(hardened(workflow(pod("work", retryStrategy={"limit": own})))[0])
+    first, cap = (
+        parse_duration(strategy["backoff"][x]).total_seconds() for x in ("duration", "cap")
+    )
+    waits = [min(cap, first * strategy["backoff"]["factor"] ** n) for n in range(own + 10)]
+
+    assert max(waits[: own + 1]) <= 10
+    assert sum(waits) > 300
+
+
+@pytest.mark.parametrize("own", [13, "{{workflow.parameters.tries}}"])
+def test_with_many_retries_or_an_unknown_number_every_wait_is_short(own):
+    strategy = strategy_of(hardened(workflow(pod("work", retryStrategy={"limit": own})))[0])
+    assert strategy["backoff"] == {"duration": "2s", "factor": 2, "cap": "10s"}
+
+
+def test_the_users_max_duration_stays_and_a_note_says_what_it_costs():
+    backoff = {"duration": "1s", "maxDuration": "1h"}
+    result, notes = hardened(workflow(pod("work", retryStrategy={"limit": 2, "backoff": backoff})))
+
+    assert strategy_of(result)["backoff"] == backoff
+    assert "its maxDuration ends bide's retries too, 1h after" in notes
+
+
+def test_a_workflow_that_its_expressions_make_large_gets_a_note():
+    def notes(count):
+        return hardened(workflow(*(pod(f"work-{n}") for n in range(count))))[1]
+
+    assert "--server-side" in notes(60)
+    assert "--server-side" not in notes(30)
+
+
+@pytest.mark.parametrize("own", [{}, {"retryStrategy": {"limit": 2}}])
+def test_a_sites_injected_containers_are_kept_until_others_are_given(own, tmp_path):
+    path, policy = tmp_path / "flow.json", tmp_path / "policy.toml"
+    path.write_text(json.dumps(workflow(pod("work", **own))))
+
+    def expression_with(*names):
+        policy.write_text(f"[containers]\ninjected = {json.dumps(names)}")
+        assert main(["harden", "--in-place", "--quiet", "--policy", str(policy), str(path)]) == 0
+        return strategy_of(json.loads(path.read_text()))["expression"]
+
+    first = expression_with("mesh-*", "guard")
+    assert r"|mesh-\S*|guard): Error" in first
+    assert expression_with() == first
+    assert "mesh" not in expression_with("guard")

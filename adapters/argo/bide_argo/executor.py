@@ -6,11 +6,14 @@ either moment fails a step whose own code did nothing wrong.
 
 import re
 
+from msgspec.structs import replace
+
 from bide.adapter import (
     Action,
     Cause,
     Diagnosis,
     Observation,
+    Pod,
     Terminated,
     causes,
     diagnose_builtin,
@@ -26,6 +29,8 @@ RESULT_LOST = Cause(
     budget="unknown_resubmits",
 )
 _CONTAINERS, _EXIT_CODE = ("wait", "supervisor"), 64
+# In a pod with no init container, the main ones exit so if the supervisor could not prepare them.
+_NOT_PREPARED = 65
 # A call that got no reply, or the reply of an API server that cannot serve for now.
 _UNREPORTED = (
     r'((Post|Patch) "\S*/workflowtaskresults\S*": |etcdserver: |Timeout: '
@@ -50,9 +55,11 @@ def diagnose_ending(container: str, ended: Terminated) -> Diagnosis | None:
 
 
 def diagnose(observation: Observation) -> Diagnosis | None:
-    """A lost result, unless the user's code failed too or the platform ended the pod."""
+    """The executor's own fault, unless the user's code failed too or the platform ended the pod."""
     if not (pod := observation.pod):
         return None
+    if unstarted := _as_if_unstarted(pod):
+        return diagnose_builtin(replace(observation, pod=unstarted))
     for status in pod.status.container_statuses:
         if (ended := status.state.terminated) and (found := diagnose_ending(status.name, ended)):
             task = pods.recognise(pod)
@@ -60,3 +67,13 @@ def diagnose(observation: Observation) -> Diagnosis | None:
             if task and set(failed).isdisjoint(task.main):
                 return found if diagnose_builtin(observation).cause in _OWN_EXITS else None
     return None
+
+
+def _as_if_unstarted(pod: Pod) -> Pod | None:
+    """The pod without the exits that only echo its supervisor's failure, if it has any."""
+    statuses = pod.status.container_statuses
+    codes = {each.name: ended.exit_code for each in statuses if (ended := each.state.terminated)}
+    if not (codes.get("supervisor") and _NOT_PREPARED in codes.values() and pods.recognise(pod)):
+        return None
+    kept = tuple(each for each in statuses if codes.get(each.name) != _NOT_PREPARED)
+    return replace(pod, status=replace(pod.status, container_statuses=kept))

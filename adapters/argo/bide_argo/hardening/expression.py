@@ -2,26 +2,68 @@
 
 Argo shows an expression one string, `lastRetry.message`. It is the pod's `status.message` if the
 kubelet wrote one, and otherwise `<container>: <reason> (exit code N)`, followed by whatever the
-application left in its termination log. Every pattern is anchored at the start, so that text can
-never be the part that matches.
+container left in its termination log. A pattern that is anchored at the start first says who
+speaks. Further words are read only if that is the runtime, the controller or a helper, so an
+application's text can never be the part that matches.
+
+The expression is copied into every template, so it has only the commonest of the core's words.
 """
 
-import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 
-from bide.adapter import KUBELET_ENDINGS, Action, Cause, Policy, causes
+from bide.adapter import (
+    INJECTED,
+    KUBELET_ENDINGS,
+    MESH_VALIDATORS,
+    MESSAGE_PREFIX,
+    Action,
+    Cause,
+    Policy,
+    causes,
+)
+from bide_argo import messages, pods
 from bide_argo.executor import RESULT_LOST, RESULT_LOST_MESSAGE
+from bide_argo.hardening.patterns import CONTAINER, either, may_overlap, one_of
 
-_CONTAINER = r"^[a-z0-9-]+: "
+_NOT_STARTED = CONTAINER + r"(StartError|ContainerCannotRun) "
+_MISTAKE = r"(exec(:| format)|not a dir|chdir|only file|unable to find|too long|requirement e)"
+# The first match decides, and neighbours with one budget share a pattern.
 _ARGO_ENDINGS = (
     # All that Argo says of a drain, a preemption or a lost node once the pod is gone.
     (causes.EVICTED, r"^pod deleted$"),
-    (causes.NODE_LOST, _CONTAINER + r"(ContainerStatus)?Unknown \(exit code "),
-    # The same faults if Argo looks while the pod is on its way out. Or the application's doing.
-    (causes.KILLED, _CONTAINER + r"Error \(exit code (137|143)\)$"),
+    (causes.NODE_LOST, CONTAINER + r"(ContainerStatus)?Unknown \("),
+    (causes.HELPER_DISRUPTED, rf"^{one_of(MESH_VALIDATORS)}: Error "),
+    # With no pod to keep, a retry is the only way to wait.
+    *((causes.HELPER_DISRUPTED, pattern) for pattern in messages.REFUSED_FOR_NOW),
+    *((cause, pattern) for cause, pattern, _ in messages.POD_ENDINGS),
+    # A drain if Argo looks while the pod is on its way out. Or the application's doing.
+    (causes.KILLED, CONTAINER + r"Error \(exit code (137|143)\)"),
+    (causes.START_FAILED, _NOT_STARTED),
     (RESULT_LOST, RESULT_LOST_MESSAGE),
 )
+# These hide later rows.
+_FINAL = (
+    (causes.CONTAINER_INVALID, f"{_NOT_STARTED}.*{_MISTAKE}"),
+    (causes.EXITED, rf"^{MESSAGE_PREFIX}.*The task has used up "),
+)
+
+# A helper's words. Each starts after a space, so that no part of a path or a URL can supply it.
+_PASSING = (
+    r"(?i) (too ?many ?req|slow ?down|reduce your|rate (exc|lim)|server is busy|bad gateway"
+    r"|internal (server )?error|gateway time|service unav|unavailable:|(code|error) 50\d"
+    r"|(i/o|handshake) timeout|deadline exc|no route|connection (re|timed)|broken pipe|EOF\b)"
+)
+_DOUBTFUL = r"no such host|no space left|(?i:token.{0,5}expired)|iptables"
+_LASTING = (
+    r"(?i)^(wait|supervisor|artifact-plugin)|denied|forbidden|unauthori|authentic|signature"
+    r"|access key|not (found|exist|conf)|no ?such|_unknown|invalid|too long|x509|a directory"
+)
+# The exit code is that of the container `main`. It is 65 if the supervisor kept it from starting.
+_BEFORE_WORK = 'lastRetry.exitCode in ["-1", "65"] && !(lastRetry.message startsWith "wait")'
+
 # The main container of a resource template is Argo's own executor, which quotes kubectl, which
 # quotes the API server. An object's name holds no space, so it cannot supply these words.
 QUOTA_REFUSED = (
@@ -33,9 +75,6 @@ QUOTA_REFUSED = (
     r"|Internal error occurred: resource quota evaluation timed out)`"
 )
 
-_OPTIONAL_LEAD = re.compile(r"\^(\([^()]*\)\?)?")
-_LITERAL = re.compile(r"(?:[\w ](?![?*{]))*")
-
 
 def free_retries(cause: Cause, policy: Policy) -> int:
     """How many retries the platform pays for after this cause."""
@@ -43,56 +82,61 @@ def free_retries(cause: Cause, policy: Policy) -> int:
 
 
 @cache
-def platform_fault(policy: Policy, users: str = "0") -> str:
-    """True while the last attempt's ending has retries left, above the `users` own."""
-    table = [(row.cause, row.pattern.pattern) for row in KUBELET_ENDINGS] + list(_ARGO_ENDINGS)
-    rows = [(free_retries(cause, policy), pattern) for cause, pattern in table]
+def platform_fault(policy: Policy, users: str = "0", injected: tuple[str, ...] = ()) -> str:
+    """True while the last attempt's ending has retries left, above the `users` own.
+
+    `injected` names the containers that a site injects, beyond those that bide knows.
+    """
+
+    def total(budget: int) -> str:
+        if budget and not users.isdecimal():
+            return f"{users} + {budget}"
+        return str(budget and int(users) + budget)
+
+    rows = [(free_retries(cause, policy), pattern) for cause, pattern in _endings()]
     # The first match decides, so a row that earns nothing matters only if it hides a later one.
     rows = [
         (budget, pattern)
         for index, (budget, pattern) in enumerate(rows)
-        if budget or any(earns and _may_overlap(pattern, later) for earns, later in rows[index:])
+        if budget or any(earns and may_overlap(pattern, later) for earns, later in rows[index:])
     ]
-    choices = []
-    for budget, group in groupby(rows, key=lambda row: row[0]):
-        total = str(int(users) + budget) if users.isdecimal() else f"{users} + {budget}"
-        pattern = _either([pattern for _, pattern in group])
-        choices.append(f"lastRetry.message matches `{pattern}` ? {total if budget else 0} : ")
-    return f"asInt(retries) < ({''.join(choices)}0)"
+    choices = "".join(
+        f"{_says(either([pattern for _, pattern in group]))} ? {total(budget)} : "
+        for budget, group in groupby(rows, key=lambda row: row[0])
+    )
+    helpers = _helpers(injected, lambda cause: total(free_retries(cause, policy)))
+    return f"asInt(retries) < ({choices}{helpers})"
 
 
-def _split(pattern: str) -> tuple[str, str]:
-    """A pattern's optional opening words, and the rest."""
-    lead = _OPTIONAL_LEAD.match(pattern)
-    assert lead, f"the pattern {pattern} is not anchored"
-    return lead[1] or "", pattern[lead.end() :]
+def _endings() -> list[tuple[Cause, str]]:
+    """Every ending that the opening of a message tells."""
+    kubelets = [(row.cause, row.pattern.pattern) for row in KUBELET_ENDINGS]
+    return [*_FINAL, *kubelets, _by_bide(causes.EVICTED), *_ARGO_ENDINGS, _by_bide(causes.KILLED)]
 
 
-def _openings(pattern: str) -> set[str]:
-    """Literal text, one piece of which starts every match."""
-    lead, rest = _split(pattern)
-    leads = ["", *lead[1:-2].split("|")]
-    bodies = [rest]
-    if choice := re.match(r"\(([^()]*)\)(?![?*{])", rest):
-        bodies = choice[1].split("|")
-    return {a + found[0] for a in leads for body in bodies if (found := _LITERAL.match(body))}
+def _by_bide(like: Cause) -> tuple[Cause, str]:
+    """The Watcher's message on a pod that it could not replace, for the causes with one budget."""
+    names = (
+        cause.name
+        for cause in (*causes.CAUSES.values(), RESULT_LOST)
+        if (cause.outcome, cause.budget) == (like.outcome, like.budget)
+    )
+    return like, f"^{MESSAGE_PREFIX}{one_of(names)}:"
 
 
-def _may_overlap(first: str, second: str) -> bool:
-    if first.startswith(_CONTAINER) != second.startswith(_CONTAINER):
-        return False  # the kubelet's sentences start with a capital
-    return any(
-        a.startswith(b) or b.startswith(a) for a in _openings(first) for b in _openings(second)
+def _helpers(injected: tuple[str, ...], total: Callable[[Cause], str]) -> str:
+    """The retries after a helper's own exit. The controller's look-up counts as one."""
+    prefixes = (f"{prefix}*" for prefix in pods.HELPER_PREFIXES)
+    names = one_of(chain(pods.HELPERS, prefixes, *INJECTED.values(), injected))
+    is_helpers = _says(f"^({names}: Error |{messages.LOOK_UP})")
+    if any(fnmatchcase("main", pattern) for pattern in injected):
+        is_helpers += ' && !(lastRetry.message startsWith "main:")'
+    disrupted, failed = total(causes.HELPER_DISRUPTED), total(causes.HELPER_FAILED)
+    return (
+        f"!({is_helpers}) ? 0 : {_says(_PASSING)} ? ({_BEFORE_WORK} ? {disrupted} : {failed}) : "
+        f"{_says(_DOUBTFUL)} ? {failed} : {_says(_LASTING)} ? 0 : {failed}"
     )
 
 
-def _either(patterns: list[str]) -> str:
-    """One pattern for several, with shared opening words said once."""
-    by_lead: dict[str, list[str]] = {}
-    for lead, rest in map(_split, patterns):
-        by_lead.setdefault(lead, []).append(rest)
-    parts = [
-        f"{lead}({'|'.join(rests)})" if lead and len(rests) > 1 else lead + "|".join(rests)
-        for lead, rests in by_lead.items()
-    ]
-    return patterns[0] if len(patterns) == 1 else f"^({'|'.join(parts)})"
+def _says(pattern: str) -> str:
+    return f"lastRetry.message matches `{pattern}`"

@@ -1,10 +1,18 @@
 """The retries for faults that are not the user's, added to each template that runs a pod."""
 
+from dataclasses import replace
+
 from bide.adapter import format_duration
 from bide_argo.hardening.policy import policy_of
 from bide_argo.hardening.protection import hardened_strategy, pod_templates
 from bide_argo.hardening.resources import changes_objects, trace_job, untrace_job, waits_for_a_job
-from bide_argo.hardening.strategy import NO_RETRIES, Original, has_users_clause, original
+from bide_argo.hardening.strategy import (
+    NO_RETRIES,
+    Original,
+    has_users_clause,
+    is_hardened,
+    original,
+)
 from bide_argo.hardening.wrapper import gives_retries
 from bide_argo.workflows.catalog import Catalog
 from bide_argo.workflows.graph import later_than
@@ -20,14 +28,18 @@ from bide_argo.workflows.manifest import (
     section,
 )
 
+_LARGE = 150 << 10  # of expressions in one object, which has its templates to hold as well
 
-def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
+
+def harden_retries(manifest: Manifest, catalog: Catalog, injected: tuple[str, ...] = ()) -> None:
+    """`injected` replaces the names of a site's own containers that the templates were given."""
     overrides = False
     for label, template in list(pod_templates(manifest)):
         untrace_job(template)
         try:
             _mind_job(manifest, label, template)
             was = original(template.get("retryStrategy"))
+            was = replace(was, injected=injected or was.injected)
             if was.own is not None:
                 template["retryStrategy"] = was.own
             else:
@@ -40,6 +52,7 @@ def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
     for template in manifest.templates:
         if "role" in record(template) and is_composite(template):
             _clear_wrapper(manifest, catalog, template)
+    _mind_size(manifest)
     if overrides and manifest.is_library:
         manifest.note(
             "",
@@ -47,6 +60,17 @@ def harden_retries(manifest: Manifest, catalog: Catalog) -> None:
             "its templates now have retry strategies of their own, which win over the "
             "spec.retryStrategy of any caller that is not among the inputs",
         )
+
+
+def _mind_size(manifest: Manifest) -> None:
+    strategies = (section(each, "retryStrategy") for _, each in pod_templates(manifest))
+    size = sum(len(each["expression"]) for each in strategies if is_hardened(each))
+    if size > _LARGE:
+        text = (
+            f"its retry expressions take {size >> 10} KiB; `kubectl apply` refuses an object above "
+            "256 KiB unless it has --server-side, and Argo a running workflow above 1 MiB"
+        )
+        manifest.note("", Topic.RETRIES, text)
 
 
 def _clear_wrapper(manifest: Manifest, catalog: Catalog, wrapper: Data) -> None:
@@ -104,3 +128,6 @@ def _harden(
         who = f" (as {', '.join(steps)})" if steps else ""
         text = f"can now run twice or more{who}: up to {policy.resubmits} free retries{yours}"
         manifest.note(label, Topic.RETRIES, text)
+    if longest := section(strategy, "backoff").get("maxDuration"):
+        text = f"its maxDuration ends bide's retries too, {longest} after the first attempt starts"
+        manifest.note(label, Topic.QUOTA if quota else Topic.RETRIES, text)

@@ -4,6 +4,7 @@ The expression is its own record, so it can be copied to another template or fil
 
     /* bide v1 own(limit) 1a2b.3c4d.5e6f.7a8b.- */ OURS || /* yours */ THEIRS
 
+OURS may open with a comment that lists a site's injected containers, for the next pass to keep.
 `own` lists the fields of the strategy that the template had. The five checksums are of what bide
 wrote in `_FIELDS`, so a field that has been edited since is known to be the user's.
 
@@ -26,8 +27,9 @@ NO_RETRIES = {"limit": "0"}
 
 # Argo waits before it looks at the expression, so even a final failure waits once: start small.
 _PLATFORM_BACKOFF = {"duration": "2s", "factor": 2, "cap": "1m"}
-# One backoff serves both kinds of retry. The user's had none, so keep within Argo's own poll.
+# One backoff serves both kinds of retry. If the user's had none, they stay within Argo's own poll.
 _SHARED_BACKOFF = {**_PLATFORM_BACKOFF, "cap": "10s"}
+_LONGEST_OWN_WAIT_MS = 8000
 # Argo before 3.7.9, and 4.0.0, multiply in 64 bits of nanoseconds before they apply the cap. A
 # wait of 5 s can be doubled for this many retries, and after that it overflows and is skipped.
 _MOST_DOUBLED = 31
@@ -41,6 +43,7 @@ _PHASES = {"OnFailure": "Failed", "OnError": "Error"}
 _OPENING = "/* bide v"
 _SEPARATOR = " || /* yours */ "
 _HEADER = re.compile(r"/\* bide v1 (?:own\((?P<own>[\w,]*)\) )?(?P<sums>[-.0-9a-f]+) \*/ ")
+_INJECTED = re.compile(r"/\* injected ([a-z0-9*,-]+) \*/ ")
 _THEIRS = re.compile(
     r"(?:lastRetry\.status == \"(?P<phase>Failed|Error)\"(?: && |$))?"
     r"(?:asInt\(retries\) < (?:(?P<count>\d+)|asInt\(\"(?>(?P<tag>\{\{.*?\}\})\"\)))(?: && |$))?"
@@ -56,6 +59,8 @@ class Original:
     own: Data | None
     tuning: Data = field(default_factory=dict)
     """Backoff or affinity that the user has since given to a strategy that bide added."""
+    injected: tuple[str, ...] = ()
+    """The containers that the site injects, beyond those that bide knows."""
 
 
 def opts_out(strategy: Data) -> bool:
@@ -93,13 +98,15 @@ def widen(was: Original, users: Data | None, policy: Policy, *, quota: bool) -> 
             raise LeftAlone("its retries have no limit, and without one Argo ignores backoff")
     else:
         extra = max(policy.resubmits, policy.unknown_resubmits)
-        growing = _PLATFORM_BACKOFF if users is None else _SHARED_BACKOFF
+        growing = _PLATFORM_BACKOFF if users is None else _shared_backoff(allowed)
         pace = backoff or (growing if extra <= doublings else _STEADY_BACKOFF)
-        ours = platform_fault(policy, allowed or "0")
+        ours = platform_fault(policy, allowed or "0", was.injected)
     if not extra:
         return None
     if allowed and not allowed.isdecimal():
         ours = f"{allowed} > 0 && {ours}"  # a limit that turns out to be 0 is an opt-out
+    if was.injected and not quota:
+        ours = f"/* injected {','.join(was.injected)} */ {ours}"
 
     kept = {key: value for key, value in (was.own or was.tuning).items() if value is not None}
     wrote: Data = {"retryPolicy": "Always"}
@@ -135,6 +142,8 @@ def original(strategy: Data | None) -> Original:
     if not clause or not (editable or _checksum(body) == sums.get("expression")):
         raise LeftAlone("bide's retry expression has been edited; remove it to harden afresh")
 
+    named = _INJECTED.match(ours)
+    injected = tuple(named[1].split(",")) if named else ()
     edited = {
         key: value
         for key, value in strategy.items()
@@ -142,8 +151,9 @@ def original(strategy: Data | None) -> Original:
     }
     if header["own"] is None:
         if "limit" not in edited:
-            return Original(None, {k: v for k, v in edited.items() if k != "retryPolicy"})
-        return Original(edited)
+            tuning = {key: value for key, value in edited.items() if key != "retryPolicy"}
+            return Original(None, tuning, injected)
+        return Original(edited, injected=injected)
     count = clause["count"]
     if count and isinstance(strategy.get("limit"), int):
         count = int(count)
@@ -159,7 +169,8 @@ def original(strategy: Data | None) -> Original:
         own["retryPolicy"] = before["retryPolicy"]
     restored = own | edited
     # Going through `strategy` keeps the order of the keys, and their place in the file.
-    return Original({key: restored[key] for key in (*strategy, *restored) if key in restored})
+    own = {key: restored[key] for key in (*strategy, *restored) if key in restored}
+    return Original(own, injected=injected)
 
 
 def _users_clause(users: Data) -> tuple[str, str | None]:
@@ -187,6 +198,19 @@ def _raised(limit: int | str, extra: int) -> int | str:
     if limit.isdecimal():
         return str(int(limit) + extra)
     return f"{{{{=asInt({as_expression(sole_tag(limit))}) + {extra}}}}}"
+
+
+def _shared_backoff(allowed: str | None) -> Data:
+    """A backoff that stays short through the user's own retries, and is the platform's after them.
+
+    Both kinds count from the first attempt, so any retry beyond the user's limit is the platform's.
+    Argo also waits once after the user's last failure.
+    """
+    if not (allowed and allowed.isdecimal()):
+        return _SHARED_BACKOFF
+    first = min(2000, _LONGEST_OWN_WAIT_MS >> int(allowed))
+    duration = f"{first}ms" if first % 1000 else f"{first // 1000}s"
+    return {**_PLATFORM_BACKOFF, "duration": duration} if first else _SHARED_BACKOFF
 
 
 def _quota_backoff(seconds: float, doublings: int) -> Data:
