@@ -12,8 +12,8 @@ from bide.adapter.commands import (
     InputError,
     add_policy_options,
     plain,
-    policy_from,
     read_input,
+    site_policy_from,
 )
 from bide_argo.hardening.files import File, harden_files, read_file, replace_file
 from bide_argo.hardening.summary import in_all
@@ -67,16 +67,17 @@ def run(args: argparse.Namespace) -> int:
         raise HardenError("--check changes nothing, so it cannot go with --in-place")
     if args.in_place and "-" in args.paths:
         raise HardenError("--in-place needs files, and - is standard input")
-    policy = policy_from(args)
+    site = site_policy_from(args)
     defaults = read_file(args.workflow_defaults) if args.workflow_defaults else None
     errors: list[str] = []
     files = list(_load(args.paths, errors))
     tallies = harden_files(
         files,
-        policy,
+        site.defaults,
         defaults.workflow_defaults() if defaults else None,
         ceiling=args.ceiling,
         retries_only=args.retries_only,
+        injected=site.injected,
     )
     results = []
     for file in files:

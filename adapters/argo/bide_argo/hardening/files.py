@@ -100,10 +100,13 @@ def harden_files(
     *,
     ceiling: int | None = None,
     retries_only: bool = False,
+    injected: tuple[str, ...] = (),
 ) -> list[StepCounts]:
     """Harden the workflows of all the files together, and count the protected steps of each."""
     manifests = [manifest for file in files for manifest in file.manifests]
-    return rewrite(manifests, policy, defaults, ceiling=ceiling, retries_only=retries_only)
+    return rewrite(
+        manifests, policy, defaults, ceiling=ceiling, retries_only=retries_only, injected=injected
+    )
 
 
 def replace_file(path: Path, content: bytes) -> None:

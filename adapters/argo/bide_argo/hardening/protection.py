@@ -1,7 +1,7 @@
 """Whether a template survives a fault of the platform, and if not, why. Nothing here writes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bide.adapter import Policy
 from bide.adapter.check import State
@@ -92,7 +92,7 @@ def hardened_strategy(
             "the workflows that run it give it different retry strategies; give it one of its own"
         )
     quota = changes_objects(template)
-    if (added := widen(Original(None, was.tuning), None, policy, quota=quota)) is None:
+    if (added := widen(replace(was, own=None), None, policy, quota=quota)) is None:
         raise OptedOut("its policy grants no retries")
     _check_meaning(template, uses, retried=users is not None)
     for use in uses if users is None else ():

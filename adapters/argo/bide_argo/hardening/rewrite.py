@@ -36,10 +36,12 @@ def rewrite(
     *,
     ceiling: int | None = None,
     retries_only: bool = False,
+    injected: tuple[str, ...] = (),
 ) -> list[StepCounts]:
     """Harden workflows in place, leave notes on each, and count its protected steps.
 
-    `defaults` is the spec in the controller's `workflowDefaults`.
+    `defaults` is the spec in the controller's `workflowDefaults`. `injected` names the containers
+    that the site injects.
     """
     _check_options(ceiling, retries_only)
     orders = [_settled_order(each) for each in manifests]
@@ -53,7 +55,7 @@ def rewrite(
             manifest.note("", Topic.LEFT_ALONE, "it refuses hardening")
         else:
             store_policy(manifest, policy)
-        harden_retries(manifest, catalog)
+        harden_retries(manifest, catalog, injected)
     for manifest, order in zip(manifests, orders, strict=True):
         add_joins(manifest, catalog)
         _keep_order(manifest.templates, order)
