@@ -30,6 +30,9 @@ UNSEEN = {
     "evicted-by-api": 1,
     "preempted": 1,
     "spot-disruption-137": 1,
+    "karpenter-consolidates-worker": 1,
+    # A virtual node's message is its cloud's, and only `status.reason` says so.
+    "virtual-node-size-unavailable": 0,
     # Only an Event says that the GPU failed under the application.
     "gpu-xid-79-event": 0,
     # A pattern cannot tell that one number in a message is larger than another.
@@ -162,6 +165,8 @@ HELPERS_WORDS = [
     "failed to put file: read tcp 192.0.2.1:1->192.0.2.2:443: read: connection reset by peer",
     "failed to put file: 502 Bad Gateway",
     "iptables v1.8.7: unable to initialize table 'nat'",
+    "failed to put file: Access Denied.",
+    "failed to put file: something new",
     "something new",
     "",
 ]
@@ -204,7 +209,7 @@ def test_the_users_retries_come_on_top_and_only_where_the_platform_pays():
 def test_it_stays_small_and_holds_nothing_that_go_or_argo_would_misread():
     expression = platform_fault(Policy())
 
-    assert len(expression) < 3400
+    assert len(expression) < 3600
     assert not re.search(r"\(\?<?[=!>]|\\[1-9Z]|[*+?]\+|\{\{|\}\}", expression)
 
 

@@ -58,9 +58,11 @@ _PASSING = (
 )
 _DOUBTFUL = r"no such host|no space left|(?i:token.{0,5}expired)|iptables"
 _LASTING = (
-    r"(?i)^(wait|supervisor|artifact-plugin)|denied|forbidden|unauthori|authentic|signature"
-    r"|access key|not (found|exist|conf)|no ?such|_unknown|invalid|too long|x509|a directory"
+    r"(?i)denied|forbidden|unauthori|authentic|signature|access key|not (found|exist|conf)|no ?such"
+    r"|_unknown|invalid|too l|x509|a directory"
 )
+# Once the work has run, unknown words of the executor's are most likely about the task's outputs.
+_UPLOAD, _AFTER_WORK = r"failed to (put|upload)", r"^(wait|supervisor|artifact-plugin)"
 # The exit code is that of the container `main`. It is 65 if the supervisor kept it from starting.
 _BEFORE_WORK = 'lastRetry.exitCode in ["-1", "65"] && !(lastRetry.message startsWith "wait")'
 
@@ -134,7 +136,8 @@ def _helpers(injected: tuple[str, ...], total: Callable[[Cause], str]) -> str:
     disrupted, failed = total(causes.HELPER_DISRUPTED), total(causes.HELPER_FAILED)
     return (
         f"!({is_helpers}) ? 0 : {_says(_PASSING)} ? ({_BEFORE_WORK} ? {disrupted} : {failed}) : "
-        f"{_says(_DOUBTFUL)} ? {failed} : {_says(_LASTING)} ? 0 : {failed}"
+        f"{_says(_DOUBTFUL)} ? {failed} : {_says(_LASTING)} ? 0 : "
+        f"{_says(_AFTER_WORK)} && !({_says(_UPLOAD)}) ? 0 : {failed}"
     )
 
 
