@@ -100,6 +100,7 @@ def test_a_users_fault_runs_as_often_as_the_user_wrote_and_stays_in_sight(argo, 
     cases = {
         "plain": (1, workflow(pod("work", "exit 1"))),
         "widened": (3, workflow(pod("work", "exit 1", retryStrategy=two))),
+        "paused-for-milliseconds": (5, workflow(pod("work", "exit 1", retryStrategy={"limit": 4}))),
         "in-steps": (
             3,
             workflow(steps("main", call("work")), pod("work", "exit 1", retryStrategy=two)),

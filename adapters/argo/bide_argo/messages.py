@@ -72,7 +72,7 @@ def diagnose_container(pod: str, container: str, ended: Terminated) -> Diagnosis
     if container != "main":  # Argo names the main one if that has failed
         loads = "failed to load" in ended.message
         worked = container in _RUN_BESIDE_MAIN and not loads
-        state = {"terminated": Terminated(0)} if worked else {"waiting": {}}
+        state = {"terminated": Terminated(0)} if worked else {}
         statuses.append({"name": "main", "state": state})
     return _judged(pod, "Failed", *statuses)
 
