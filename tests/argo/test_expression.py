@@ -132,6 +132,7 @@ def test_the_name_of_a_missing_file_earns_nothing(name):
         "Pod was rejected: Pod was rejected as the node is shutting down.",
         "Pod was rejected: Node has reached its volume attachment limit, rejecting pod",
         "Pod was rejected: Update plugin resources failed due to x, which is unexpected.",
+        "Pod Update plugin resources failed due to x, which is unexpected.",
         "Pod was rejected: Kubelet cannot get node info.",
     ],
 )

@@ -61,6 +61,7 @@ KUBELET_ENDINGS = tuple(
         (causes.NODE_REJECTED, _REJECTED + r"(Allocate failed due to |Predicate \w+ failed)"),
         (causes.NODE_REJECTED, _REJECTED + r"Resources cannot be allocated with Topology locality"),
         (causes.NODE_REJECTED, r"^Pod was rejected: "),
+        (causes.NODE_REJECTED, r"^Pod Update plugin resources failed"),
     )
 )
 
