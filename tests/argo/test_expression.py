@@ -33,6 +33,8 @@ UNSEEN = {
     "karpenter-consolidates-worker": 1,
     # A virtual node's message is its cloud's, and only `status.reason` says so.
     "virtual-node-size-unavailable": 0,
+    # The application failed for want of its mesh's proxy, and Argo names only the application.
+    "argo-istio-proxy-never-ready": 0,
     # Only an Event says that the GPU failed under the application.
     "gpu-xid-79-event": 0,
     # A pattern cannot tell that one number in a message is larger than another.

@@ -29,7 +29,9 @@ from bide_argo.executor import RESULT_LOST, RESULT_LOST_MESSAGE
 from bide_argo.hardening.patterns import CONTAINER, either, may_overlap, one_of
 
 _NOT_STARTED = CONTAINER + r"(StartError|ContainerCannotRun) "
-_MISTAKE = r"(exec(:| format)|not a dir|chdir|only file|unable to find|too long|requirement e)"
+_MISTAKE = (
+    r"(exec(:| format)|not a dir|chdir|only file|unable to find|too long|exists|requirement e)"
+)
 # The first match decides, and neighbours with one budget share a pattern.
 _ARGO_ENDINGS = (
     # All that Argo says of a drain, a preemption or a lost node once the pod is gone.
@@ -58,11 +60,9 @@ _PASSING = (
 )
 _DOUBTFUL = r"no such host|no space left|(?i:token.{0,5}expired)|iptables"
 _LASTING = (
-    r"(?i)denied|forbidden|unauthori|authentic|signature|access key|not (found|exist|conf)|no ?such"
-    r"|_unknown|invalid|too l|x509|a directory"
+    r"(?i)denied|forbidden|unauthori|authentic|signature|access key|mismatch|not (found|exist|conf)"
+    r"|no ?such ?[fkb]|_unknown|invalid|too l|x509|a directory|file exists|unsupported"
 )
-# Once the work has run, unknown words of the executor's are most likely about the task's outputs.
-_UPLOAD, _AFTER_WORK = r"failed to (put|upload)", r"^(wait|supervisor|artifact-plugin)"
 # The exit code is that of the container `main`. It is 65 if the supervisor kept it from starting.
 _BEFORE_WORK = 'lastRetry.exitCode in ["-1", "65"] && !(lastRetry.message startsWith "wait")'
 
@@ -136,8 +136,7 @@ def _helpers(injected: tuple[str, ...], total: Callable[[Cause], str]) -> str:
     disrupted, failed = total(causes.HELPER_DISRUPTED), total(causes.HELPER_FAILED)
     return (
         f"!({is_helpers}) ? 0 : {_says(_PASSING)} ? ({_BEFORE_WORK} ? {disrupted} : {failed}) : "
-        f"{_says(_DOUBTFUL)} ? {failed} : {_says(_LASTING)} ? 0 : "
-        f"{_says(_AFTER_WORK)} && !({_says(_UPLOAD)}) ? 0 : {failed}"
+        f"{_says(_DOUBTFUL)} ? {failed} : {_says(_LASTING)} ? 0 : {failed}"
     )
 
 
