@@ -3,14 +3,12 @@
 `python -m tests.argo.messages` records those again.
 """
 
-import re
-
 import pytest
 
 import bide
-from bide.adapter import Observation, Status, Terminated
+from bide.adapter.pastes import observe_line
 from bide_argo.hardening.expression import free_retries
-from bide_argo.messages import diagnose_container, diagnose_message
+from bide_argo.why.messages import read_failure
 from tests.argo.expressions import POLICY, argos_message, exit_code_of, retries_for
 from tests.argo.messages import recorded
 
@@ -47,6 +45,11 @@ WITHOUT_A_POD = {
     "quota-needs-limits": "spec-refused",
     "pod-security": "policy-refused",
 }
+
+
+def diagnose_message(message, phase="Error"):
+    """What `bide why` and `bide explain` make of a step's message alone."""
+    return bide.diagnose(read_failure(message, phase) or observe_line(message))
 
 
 def granted(name):
@@ -100,7 +103,7 @@ def test_a_fault_that_leaves_no_pod_is_named():
 
 def test_a_look_up_is_judged_by_the_registrys_answer_and_its_hint_gives_the_way_out():
     message = ENDINGS["look-up-missing"]["message"].replace("busybox", "toomanyrequests")
-    found = bide.diagnose(Observation(refusal=Status(message=message)))
+    found = diagnose_message(message)
 
     assert (found.cause.name, retries_for(message)) == ("image-missing", 0)
     assert "MANIFEST_UNKNOWN" in found.evidence
@@ -122,15 +125,14 @@ def test_a_registrys_own_error_codes_are_read(answer, cause, retries):
     assert (diagnose_message(message).cause.name, retries_for(message)) == (cause, retries)
 
 
-def test_a_message_about_one_container_is_left_to_the_other_rules():
-    for name in ("look-up-429", "webhook-slow", "node-gone-seen"):
-        assert diagnose_message(ENDINGS[name]["message"])
-        assert not diagnose_message(f"main: Error (exit code 1): {ENDINGS[name]['message']}")
+def test_an_application_cannot_pass_for_a_look_up():
+    message = f"main: Error (exit code 1): {ENDINGS['look-up-429']['message']}"
+
+    assert diagnose_message(message, "Failed").cause.name == "exited"
 
 
 def test_a_helpers_message_alone_gives_the_cause_that_its_pod_does():
     for name in (name for name in FAILED if name.startswith(("load-", "save-", "injected-v"))):
-        said = re.fullmatch(r"(\S+): (\w+) \(exit code (\d+)\):? ?(.*)", ENDINGS[name]["message"])
-        found = diagnose_container("step", said[1], Terminated(int(said[3]), said[2], said[4]))
+        from_pod = bide.diagnose(*bide.observe(ENDINGS[name]["pod"]))
 
-        assert found.cause is bide.diagnose(*bide.observe(ENDINGS[name]["pod"])).cause, name
+        assert diagnose_message(ENDINGS[name]["message"]).cause is from_pod.cause, name

@@ -16,7 +16,7 @@ from bide.adapter import (
     Verdict,
     hookimpl,
 )
-from bide_argo import claimant, executor, messages, pods, runs
+from bide_argo import claimant, executor, look_up, pods, runs
 
 
 @hookimpl
@@ -27,7 +27,7 @@ def bide_recognise(pod: Pod) -> Task | None:
 @hookimpl
 def bide_diagnose(observation: Observation) -> Diagnosis | None:
     if observation.refusal is not None:
-        return messages.diagnose_look_up(observation.refusal.message)
+        return look_up.diagnose(observation.refusal.message)
     return executor.diagnose(observation)
 
 

@@ -24,7 +24,7 @@ from bide.adapter import (
     Policy,
     causes,
 )
-from bide_argo import messages, pods
+from bide_argo import look_up, pods
 from bide_argo.executor import RESULT_LOST, RESULT_LOST_MESSAGE
 from bide_argo.hardening.patterns import CONTAINER, either, may_overlap, one_of
 
@@ -38,9 +38,17 @@ _ARGO_ENDINGS = (
     (causes.EVICTED, r"^pod deleted$"),
     (causes.NODE_LOST, CONTAINER + r"(ContainerStatus)?Unknown \("),
     (causes.HELPER_DISRUPTED, rf"^{one_of(MESH_VALIDATORS)}: Error "),
-    # With no pod to keep, a retry is the only way to wait.
-    *((causes.HELPER_DISRUPTED, pattern) for pattern in messages.REFUSED_FOR_NOW),
-    *((cause, pattern) for cause, pattern, _ in messages.POD_ENDINGS),
+    # Refusals that pass, and that Argo does not wait out. With no pod, only a retry can wait.
+    (causes.HELPER_DISRUPTED, r"^Internal error occurred: "),
+    (causes.HELPER_DISRUPTED, r'^pods "\S+" is forbidden: status unknown for quota'),
+    # The control plane failed the pod with no word from a kubelet: as it ran, or before.
+    (causes.NODE_LOST, r"^pod failed: "),
+    (causes.EVICTED, r"^can't find failed message"),
+    # Argo passes over an init container's exit code of 137 or 143, whatever the reason for it.
+    (
+        causes.KILLED,
+        r"^Pod failed before \S+ container starts due to (PodInit|ContainerCreating|\w*ImagePull)",
+    ),
     # A drain if Argo looks while the pod is on its way out. Or the application's doing.
     (causes.KILLED, CONTAINER + r"Error \(exit code (137|143)\)"),
     (causes.START_FAILED, _NOT_STARTED),
@@ -130,7 +138,7 @@ def _helpers(injected: tuple[str, ...], total: Callable[[Cause], str]) -> str:
     """The retries after a helper's own exit. The controller's look-up counts as one."""
     prefixes = (f"{prefix}*" for prefix in pods.HELPER_PREFIXES)
     names = one_of(chain(pods.HELPERS, prefixes, *INJECTED.values(), injected))
-    is_helpers = _says(f"^({names}: Error |{messages.LOOK_UP})")
+    is_helpers = _says(f"^({names}: Error |{look_up.OPENING})")
     if any(fnmatchcase("main", pattern) for pattern in injected):
         is_helpers += ' && !(lastRetry.message startsWith "main:")'
     disrupted, failed = total(causes.HELPER_DISRUPTED), total(causes.HELPER_FAILED)

@@ -21,6 +21,7 @@ from bide.adapter.pastes import (
     waiting_status,
 )
 from bide.adapter.why import terms
+from bide_argo import look_up
 
 WORKFLOW_LABEL = "workflows.argoproj.io/workflow"
 STOPPED = re.compile(r"Stopped with strategy|workflow shutdown with strategy")
@@ -31,7 +32,6 @@ EXIT = re.compile(
 _TIMED_OUT = re.compile(r"(Step exceeded its deadline|timeout|retry exceeded workflow deadline)\b")
 _KUBECTL = "no more retries Error from server"
 _UNEXPLAINED = re.compile(r"Pod failed before \S+ container|pod failed: |can't find failed message")
-_LOOK_UP = re.compile(r'failed to look-up entrypoint/cmd for image "([^"]{1,1024})"')
 _LOADING = re.compile(r"artifact \S+ failed to load|failed to load artifacts")
 # The forms of Argo 2, which Kubeflow still shows.
 _OLD_HELPER = re.compile(r"failed to (load artifacts|save outputs): (.*)", re.DOTALL)
@@ -98,10 +98,9 @@ def _exit_in(message: str, phase: str) -> tuple[str, Terminated] | None:
 
 def _look_up_in(message: str) -> Observation | None:
     """For a step with no command, the controller asks the registry, and meets what a pull would."""
-    if not (found := _LOOK_UP.search(message)):
+    if not (found := look_up.MESSAGE.search(message)):
         return None
-    said = message.rpartition("emissary: ")[2]
-    return Observation(pod_with(waiting_status("ErrImagePull", said, "main", found[1])))
+    return Observation(refusal=Status(message=message[found.start() :]))
 
 
 def _pod_that_ended(container: str, ended: Terminated) -> Pod:
