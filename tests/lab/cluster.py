@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from bide.sandbox.programs import CONTROL_PLANE, install
+from bide.sandbox.programs import install_kubernetes
 from tests.lab.api import Api, Json
 from tests.lab.components import API_PORT, CNI_PLUGINS, RUNTIME_SOCKET, Components
 from tests.lab.enclosure import Argv, Daemon, Enclosure
@@ -57,7 +57,7 @@ class Lab(Enclosure):
         pull_burst: int = 10,
         kubelet: Json | None = None,
     ) -> None:
-        self.bin = install(*CONTROL_PLANE)
+        self.bin = install_kubernetes()
         self._listeners: list[Listener] = []
         super().__init__()
         limits = {"maxPods": max_pods, "registryPullQPS": pull_qps, "registryBurst": pull_burst}

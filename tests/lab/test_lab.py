@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 
+from bide.sandbox.programs import kubernetes_version
 from tests.lab.keeper import cgroup_parents
 from tests.lab.waiting import wait_for
 
@@ -21,6 +22,12 @@ def test_a_pod_runs_and_records_that_it_did(lab):
     assert lab.wait_for_pod(namespace, name)["status"]["phase"] == "Succeeded"
     assert lab.api.logs(name, namespace) == "hello\n"
     assert counter.counts == {"body": 1}
+
+
+def test_the_version_that_was_asked_for_runs(lab):
+    kubelet = lab.api.get("nodes", lab.node)["status"]["nodeInfo"]["kubeletVersion"]
+
+    assert kubelet.partition("-")[0] == f"v{kubernetes_version()}"
 
 
 def test_an_evicted_pod_goes(lab):

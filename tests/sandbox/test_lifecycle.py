@@ -126,7 +126,7 @@ def test_a_program_that_cannot_start_is_named_with_its_last_words(scratch, monke
     with tempfile.TemporaryDirectory(dir=scratch.parent) as programs:
         Path(programs, "etcd").write_text("#!/bin/sh\necho disk on fire\nexit 3\n")
         Path(programs, "etcd").chmod(0o755)
-        monkeypatch.setattr(cluster, "install", lambda *specs: Path(programs))
+        monkeypatch.setattr(cluster, "install_kubernetes", lambda: Path(programs))
         with pytest.raises(SandboxError, match="etcd ended with status 3: disk on fire"), Sandbox():
             pass
     assert (processes_with(scratch), list(scratch.iterdir())) == ({}, [])
@@ -141,7 +141,7 @@ def test_an_api_server_that_gives_up_on_its_start_is_run_again(sandbox, tmp_path
         ': >"$0.ran"\nexit 255\n'
     )
     once.chmod(0o755)
-    monkeypatch.setattr(cluster, "install", lambda *specs: tmp_path)
+    monkeypatch.setattr(cluster, "install_kubernetes", lambda: tmp_path)
     with Sandbox() as second:
         assert "node1" in kubectl(second, "get", "nodes")
     assert (tmp_path / "kube-apiserver.ran").exists()

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from bide.sandbox import SandboxError
-from bide.sandbox.programs import install
+from bide.sandbox import Sandbox, SandboxError
+from bide.sandbox.programs import KUBERNETES, install, kubernetes_version
 from tests.sandbox.helpers import eventually, processes_with
 
 INSTALL = [sys.executable, "-c", "from bide.sandbox.programs import *; print(install('etcd'))"]
@@ -68,3 +68,18 @@ def test_a_cache_that_cannot_be_written_is_a_clear_error(cache):
     (cache / "bide").touch()
     with pytest.raises(SandboxError, match="Set XDG_CACHE_HOME"):
         install("etcd")
+
+
+@pytest.mark.parametrize(
+    ("typed", "version"), [("", KUBERNETES), ("1.30.3", "1.30.3"), (" v1.30.3\n", "1.30.3")]
+)
+def test_the_environment_chooses_the_version(monkeypatch, typed, version):
+    monkeypatch.setenv("BIDE_KUBERNETES", typed)
+    assert kubernetes_version() == version
+
+
+@pytest.mark.parametrize("typed", ["1.30", "latest", "1.30.*", "1.30.3 etcd"])
+def test_what_is_no_version_is_a_clear_error(monkeypatch, typed):
+    monkeypatch.setenv("BIDE_KUBERNETES", typed)
+    with pytest.raises(SandboxError, match=r"^BIDE_KUBERNETES must be a whole version"), Sandbox():
+        pass

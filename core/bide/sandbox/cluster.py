@@ -13,7 +13,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from bide.sandbox.api import BlockingApi
-from bide.sandbox.programs import CONTROL_PLANE, SandboxError, install, require_extra
+from bide.sandbox.programs import SandboxError, install_kubernetes, require_extra
 from bide.sandbox.registry import Registry
 from bide.sandbox.settings import Reply, SandboxSettings
 from bide.verdicts.quantity import QuantityError, parse_quantity
@@ -62,7 +62,7 @@ class Sandbox:
         if self._supervisor:
             raise SandboxError("this sandbox is already running")
         require_extra()
-        self.bin = install(*CONTROL_PLANE)
+        self.bin = install_kubernetes()
         arguments = [str(os.getpid()), str(self.bin), msgspec.json.encode(self._settings).decode()]
         try:
             self._supervisor = subprocess.Popen(

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,7 @@ from pathlib import Path
 from bide.errors import BideError
 
 KUBERNETES = "1.34.3"
-CONTROL_PLANE = ("etcd", f"kubernetes-client=={KUBERNETES}", f"kubernetes-server=={KUBERNETES}")
-"""The packages that a sandbox runs. `kubernetes-server` brings the kubelet with it."""
+"""The version that runs unless `BIDE_KUBERNETES` names another."""
 
 
 class SandboxError(BideError):
@@ -29,6 +29,22 @@ def require_extra() -> None:
             f"the sandbox needs {', '.join(absent)}: "
             "run pip install '.[sandbox]' in bide's source folder"
         )
+
+
+def kubernetes_version() -> str:
+    """The version of Kubernetes to run."""
+    wanted = os.environ.get("BIDE_KUBERNETES", "").strip() or KUBERNETES
+    if not (version := re.fullmatch(r"v?(1\.[0-9]+\.[0-9]+)", wanted)):
+        raise SandboxError(
+            f"BIDE_KUBERNETES must be a whole version, such as {KUBERNETES}, not {wanted!r}"
+        )
+    return version[1]
+
+
+def install_kubernetes() -> Path:
+    """Install the control plane and `kubectl`. `kubernetes-server` brings the kubelet with it."""
+    version = kubernetes_version()
+    return install("etcd", f"kubernetes-client=={version}", f"kubernetes-server=={version}")
 
 
 def install(*specs: str) -> Path:

@@ -15,7 +15,7 @@ from bide.kube.client import ANYTHING
 from bide.sandbox import registry
 from bide.sandbox.calls import Calls
 from bide.sandbox.kubelets import Kubelets
-from bide.sandbox.programs import KUBERNETES
+from bide.sandbox.programs import kubernetes_version
 from bide.sandbox.settings import SandboxSettings
 from bide.verdicts.objects import timestamp
 
@@ -49,7 +49,7 @@ def _node(name: str, address: str, settings: SandboxSettings) -> dict[str, objec
                 for kind, status, reason in _CONDITIONS
             ],
             "nodeInfo": {
-                "kubeletVersion": f"v{KUBERNETES}",
+                "kubeletVersion": f"v{kubernetes_version()}",
                 "operatingSystem": "linux",
                 "architecture": "amd64",
                 "containerRuntimeVersion": "simulated://1",
