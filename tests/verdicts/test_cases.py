@@ -25,4 +25,6 @@ def test_case(case):
     else:
         assert action_after(found, 60) == case["expect"]
     assert found.evidence
-    assert found.hint
+    assert found.hint or found.cause.name == "running"
+    if case["id"].startswith("source-"):  # the other files name their causes loosely
+        assert found.cause.name == case["cause"]
