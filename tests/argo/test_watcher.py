@@ -113,7 +113,8 @@ def test_observed_and_without_bide_a_missing_tag_hangs(lab, argo, missing):
     for namespace, name in missing["others"].items():
         [pod] = argo.pods(namespace, name)
         assert argo.get(namespace, name)["status"]["phase"] == "Running"
-        assert (pod["status"]["phase"], pod["metadata"]["generation"]) == ("Pending", 1)
+        assert pod["status"]["phase"] == "Pending"
+        assert pod["metadata"].get("generation", 1) == 1  # pods have one from Kubernetes 1.33
         assert not mark(pod)
     observed = next(iter(missing["others"]))
     [event] = bide_events(lab.api, observed, "BideWouldEnd")

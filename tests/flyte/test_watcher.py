@@ -63,7 +63,8 @@ def test_observed_and_without_bide_a_missing_tag_goes_on_waiting(lab, missing):
 
     assert phases == ["RUNNING", "RUNNING"]
     for [pod] in pods:
-        assert (pod["status"]["phase"], pod["metadata"]["generation"]) == ("Pending", 1)
+        assert pod["status"]["phase"] == "Pending"
+        assert pod["metadata"].get("generation", 1) == 1  # pods have one from Kubernetes 1.33
         assert not mark(pod)
     [event] = bide_events(lab.api, observed.namespace, "BideWouldEnd")
     assert missing["image"] in event["message"]
