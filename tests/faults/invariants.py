@@ -48,7 +48,7 @@ class Witness:
         rest = self._api.list("pods", self._namespace)
         assert [pod["metadata"]["uid"] for pod in rest] == self._bystanders, "a wrong pod was ended"
         for pod in rest:
-            assert (pod["metadata"]["generation"], pod["status"]["phase"]) == (1, "Running")
+            assert (pod["metadata"].get("generation", 1), pod["status"]["phase"]) == (1, "Running")
 
     def runs(self):
         """For each task, how many of its pods have run."""

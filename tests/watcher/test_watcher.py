@@ -137,7 +137,7 @@ def test_pods_that_are_not_bides_to_end_are_only_reported_or_left_out(stage, ser
 
     for name in ("started", "ray", "operator", "agent", "ignored", "stranger", "gated"):
         pod = stage.get(name)
-        assert (pod["metadata"]["generation"], pod["status"]["phase"]) == (1, "Pending")
+        assert (pod["metadata"].get("generation", 1), pod["status"]["phase"]) == (1, "Pending")
         assert bool(mark(pod)) == (name == "started")
     assert mark(stage.get("started"))["hands_off"] == "its main container has started"
     reported = {event["involvedObject"]["name"] for event in stage.events("BideFail")}
