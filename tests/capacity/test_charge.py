@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from bide.capacity.charge import ChargedSpec, LimitRange, ResourceQuota, amounts_of, charge_of
+from bide.sandbox.programs import kubernetes_version
 from bide.verdicts.quota import parse_refusal
 from tests.lab.api import ApiError
 from tests.lab.waiting import wait_for
@@ -45,6 +46,7 @@ SCOPES = [
     ),
 ]
 OVERHEAD = {"cpu": "50m", "memory": "10Mi"}
+POD_LEVEL = int(kubernetes_version().split(".")[1]) >= 34  # an older server drops spec.resources
 
 
 def some(choices):
@@ -90,7 +92,7 @@ def specs(draw):
     }
     if "runtimeClassName" in spec:
         spec["overhead"] = OVERHEAD
-    if not draw(st.integers(0, 3)):
+    if POD_LEVEL and not draw(st.integers(0, 3)):
         spec["resources"] = {
             "requests": draw(some({"cpu": ["20"], "memory": ["10Gi"]})),
             "limits": draw(some({"cpu": ["30"], "memory": ["20Gi"]})),
