@@ -28,7 +28,7 @@ def treatment(cause: Cause) -> str:
     steps = [wait(cause.wait)] if cause.wait else []
     if cause.outcome is Action.RESUBMIT:
         steps.append(f"resubmit up to {default(cause.budget)} times (`{cause.budget}`)")
-        steps += [wait(cause.last_wait)] if cause.last_wait else []
+        steps += [wait(cause.last_wait)] if cause.last_wait not in (None, cause.wait) else []
     else:
         steps.append(
             {Action.NONE: "nothing", Action.WAIT: "leave alone"}.get(cause.outcome, "fail")

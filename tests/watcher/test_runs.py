@@ -119,18 +119,36 @@ def test_flytes_pod_is_not_replaced_where_that_buys_nothing(stage, serve, tmp_pa
     assert not hands_off and not going(stage)
 
 
-def test_a_pod_on_a_stuck_node_costs_a_users_retry_and_then_a_system_retry(stage, serve):
+def test_a_pod_on_a_slow_node_costs_a_users_retry_and_then_a_system_retry(stage, serve):
     run = Run(stage, "flyte", **execution({"first": (2, 0, 0), "last": (2, 1, 0)}))
-    with serve("--set=config_grace=0s"):
-        for name in ("run-first-0", "run-last-1", "run-unknown-0"):
-            run.pod(name, STUCK)
-        until(lambda: "ImagePullBackOff" in str(stage.get("run-first-0")["status"]))
+    creating = waiting("ContainerCreating")
+    with serve("--set=config_grace=0s", "--set=start_wait=4s"):
+        for name in ("run-first-0", "run-last-1"):
+            uid = run.pod(name, creating)
+            subject = {"kind": "Pod", "namespace": stage.name, "name": name, "uid": uid}
+            told = {"reason": "FailedCreatePodSandBox", "message": "no addresses"}
+            event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": name}}
+            stage.api.create(event | told | {"involvedObject": subject}, stage.name)
         until(lambda: going(stage))
-        unknown = stage.marked("run-unknown-0")
+        until(lambda: "ImagePullBackOff" in str(stage.get("run-first-0")["status"]))
 
     assert going(stage) == {"run-last-1"}
     assert stage.get("run-first-0")["spec"]["containers"][0]["image"] == IMAGE
-    assert unknown["ended_at"] is None and "how many retries" in unknown["hands_off"]
+
+
+def test_a_nodes_fault_that_flyte_would_make_final_costs_a_system_retry(stage, serve):
+    broken = waiting("CreateContainerError", "unresolvable CDI devices")
+    nodes = dict.fromkeys(("late", "early", "broken"), (2, 0, 0))
+    run = Run(stage, "flyte", **execution(nodes))
+    with serve("--set=fail_grace=0s"):
+        run.pod("run-early-0", STUCK, unready_for=60)
+        run.pod("run-unknown-0", STUCK, unready_for=175)
+        run.pod("run-late-0", STUCK, unready_for=175)
+        run.pod("run-broken-0", broken)
+        until(lambda: len(going(stage)) == 2)
+        stage.settle()
+
+    assert going(stage) == {"run-late-0", "run-broken-0"}
 
 
 def test_only_the_engines_own_unstarted_pods_go_when_a_run_ends(stage, serve):

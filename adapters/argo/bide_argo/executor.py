@@ -58,15 +58,34 @@ def diagnose(observation: Observation) -> Diagnosis | None:
     """The executor's own fault, unless the user's code failed too or the platform ended the pod."""
     if not (pod := observation.pod):
         return None
+    statuses = pod.status.container_statuses
+    if not [each for each in statuses if (ended := each.state.terminated) and ended.exit_code]:
+        return None
     if unstarted := _as_if_unstarted(pod):
         return diagnose_builtin(replace(observation, pod=unstarted))
-    for status in pod.status.container_statuses:
+    if lost := _resource_out_of_reach(observation, pod):
+        return lost
+    for status in statuses:
         if (ended := status.state.terminated) and (found := diagnose_ending(status.name, ended)):
             task = pods.recognise(pod)
             failed = (s.name for s in pod.statuses if (t := s.state.terminated) and t.exit_code)
             if task and set(failed).isdisjoint(task.main):
                 return found if diagnose_builtin(observation).cause in _OWN_EXITS else None
     return None
+
+
+def _resource_out_of_reach(observation: Observation, pod: Pod) -> Diagnosis | None:
+    """A resource template's main container is the executor, so its passing fault is Argo's."""
+    roles = observation.roles
+    image = pod.container("main").image.rpartition("/")[2]
+    if not (roles and roles.engine == pods.ENGINE and re.match(r"argoexec\b", image)):
+        return None
+    as_argos = replace(roles, main=(), engines=(*roles.engines, "main"))
+    found = diagnose_builtin(replace(observation, roles=as_argos))
+    if found.cause is not causes.HELPER_DISRUPTED:
+        return None
+    hint = f"{found.hint} The step's change may have been made, so look for its object first."
+    return replace(found, cause=causes.HELPER_FAILED, hint=hint)
 
 
 def _as_if_unstarted(pod: Pod) -> Pod | None:

@@ -26,6 +26,7 @@ _PULL_CAUSES = {
         causes.NODE_DISK_FULL,
     )
 }
+_NODES_CAUSES = (causes.NODE_SLOW.name, causes.CONTAINER_STUCK.name)
 # Seconds before Flyte gives up. A pull that fails within the first is the kubelet's last: by then
 # it backs off for longer than that. Otherwise it may still try, so it is given until the second,
 # and a pull that is under way until the third.
@@ -49,6 +50,11 @@ def replace(
     # The user's retries would not help here: Flyte fails the task for good, or waits for ever.
     if verdict.action is Action.RESUBMIT and verdict.cause == causes.NODE_FAULTY.name:
         return Replacement(now)
+    if verdict.cause in _NODES_CAUSES and _status_reason(pod) == "CreateContainerError":
+        if verdict.action is Action.RESUBMIT:
+            return Replacement(now)
+        gives_up = gives_up_at(pod, verdict, since, backend) or 0.0
+        return Replacement(gives_up - _LAST_CHANCE) if now < gives_up + _LAST_PULL else None
     if user_retries_left(attempt, backend) != 0:
         return None
     if verdict.action is Action.RESUBMIT:

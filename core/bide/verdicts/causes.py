@@ -34,7 +34,11 @@ SUCCEEDED = _cause("succeeded", "The pod finished well.", Action.NONE, routine=T
 RUNNING = _cause("running", "The pod's containers are at work.", Action.NONE, routine=True)
 SCHEDULING = _wait("scheduling", "No scheduler has answered yet.", "capacity_wait", routine=True)
 STARTING = _doubtful(
-    "starting", "The node is pulling or starting.", wait="start_wait", routine=True
+    "starting",
+    "The node is pulling or starting.",
+    wait="start_wait",
+    last_wait="start_wait",
+    routine=True,
 )
 GATED = _cause("gated", "Someone holds the pod with a scheduling gate.", Action.WAIT, routine=True)
 

@@ -257,8 +257,9 @@ class Watcher(Controller):
         return offer
 
     def _hands_off(self, found: Judgement, case: Case, standing: Standing) -> str:
-        resubmits = found.diagnosis.cause.outcome is Action.RESUBMIT
-        unsure = resubmits and self._runs.lacks_count(found.task, standing)
+        cause = found.diagnosis.cause
+        ends_in_its_place = cause.outcome is Action.RESUBMIT and not cause.last_wait
+        unsure = ends_in_its_place and self._runs.lacks_count(found.task, standing)
         why = case.hands_off(found.pod, found.task)
         return why or ("it cannot tell how many retries the task has left" if unsure else "")
 

@@ -40,6 +40,7 @@ KUBELET_ENDINGS = tuple(
         (causes.NODE_REFUSED_SPEC, _REJECTED + r"Allocate failed due to .*invalid request"),
         (causes.NODE_REFUSED_SPEC, _REJECTED + r"(forbidden sysctl|SMT Alignment Error: req)"),
         (causes.NODE_REFUSED_SPEC, _REJECTED + r"(Init container \S+ may not|pod rejected, sum)"),
+        (causes.NODE_REFUSED_SPEC, _REJECTED + r"(PodLevelResources |pod-level resources are not)"),
         (
             causes.NODE_REFUSED_SPEC,
             _REJECTED
