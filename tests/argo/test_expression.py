@@ -35,6 +35,8 @@ UNSEEN = {
     "virtual-node-size-unavailable": 0,
     # The application failed for want of its mesh's proxy, and Argo names only the application.
     "argo-istio-proxy-never-ready": 0,
+    # A resource template's executor is called main, so its words stand where an application's can.
+    "argo-resource-step-api-timeout": 0,
     # Only an Event says that the GPU failed under the application.
     "gpu-xid-79-event": 0,
     # A pattern cannot tell that one number in a message is larger than another.
