@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 from bide.sandbox import Sandbox
-from bide.sandbox.programs import CONTROL_PLANE, install
+from bide.sandbox.programs import install, install_kubernetes
 from tests.builders import CASES, stamp
 from tests.conftest import api_of
 from tests.lab.argo import definition
@@ -44,7 +44,7 @@ PODS = {f"case-{n}": case for n, case in enumerate(CASES) if parts(case)[0]["kin
 @pytest.fixture(scope="module")
 def kubectl(cluster):
     """kubectl, in a namespace that holds the pod and the Events of every labelled case."""
-    api, program = api_of(cluster), install(*CONTROL_PLANE) / "kubectl"
+    api, program = api_of(cluster), install_kubernetes() / "kubectl"
     namespace = Stage(api).name
     uids = {name: restore_pod(api, namespace, name, parts(case)[0]) for name, case in PODS.items()}
     for name, case in PODS.items():
