@@ -181,6 +181,7 @@ def collections_in(value):
 
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(values, values, st.sampled_from([False, None, True]), st.booleans(), st.data())
+@pytest.mark.soak
 def test_any_edit_is_written_faithfully(first, shared, flow, finished, draws):
     document = {"p": first, "q": shared, "r": [shared, {"s": shared}]}
     text = yaml.dump(document, Dumper=Dumper, default_flow_style=flow, allow_unicode=False)

@@ -146,6 +146,7 @@ def examples(count):
 
 
 @pytest.mark.parametrize("limits", LIMIT_RANGES.values(), ids=LIMIT_RANGES)
+@pytest.mark.soak
 def test_a_quota_of_nothing_refuses_with_the_amounts_that_we_work_out(api, classes, limits):
     hard = dict.fromkeys(COMPUTE + OTHERS, "0")
     namespace, ranges, (quota,) = namespace_with(api, limits, [{"hard": hard}])
@@ -172,6 +173,7 @@ def test_a_quota_of_nothing_refuses_with_the_amounts_that_we_work_out(api, class
     assert len(compared) > 50
 
 
+@pytest.mark.soak
 def test_each_of_many_scoped_quotas_counts_the_pods_that_we_expect(api, classes):
     specs_of_quotas = [{"hard": {"pods": "1000"}, **scope} for scope in SCOPES]
     namespace, _, quotas = namespace_with(api, [], specs_of_quotas)

@@ -262,6 +262,7 @@ def damaged(path, junk):
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.sampled_from(list(paths(RICH))[1:]), st.sampled_from(JUNK))
+@pytest.mark.soak
 def test_a_field_of_any_type_gives_a_report_or_an_error_that_names_a_place(path, junk):
     try:
         outcome = check(damaged(path, junk)).to_json()

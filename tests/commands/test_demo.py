@@ -63,6 +63,7 @@ def test_no_failure_goes_worse_with_bide_and_an_engine_dies_only_where_the_real_
     )
 
 
+@pytest.mark.soak
 def test_ctrl_c_leaves_nothing_running(tmp_path):
     env = os.environ | {"TMPDIR": str(tmp_path)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -129,6 +129,7 @@ def first_release_in(folder):
 
 
 @pytest.mark.parametrize("release", ["first", "this"])
+@pytest.mark.soak
 def test_it_never_acts_beside_a_server_with_named_namespaces(
     bare_sandbox, stage, label, home, tmp_path, release
 ):

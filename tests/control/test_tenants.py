@@ -167,6 +167,7 @@ def write(stage, resource, body, number):
 
 
 @pytest.mark.parametrize("everywhere", [False, True], ids=["-n", "-A"])
+@pytest.mark.soak
 def test_odd_values_in_every_watched_kind_stop_nothing(
     bare_sandbox, api, stage, label, home, everywhere
 ):

@@ -1,5 +1,7 @@
 """`bide serve -A` on the sandbox, with the flags and the account of `bide manifests -A`."""
 
+import pytest
+
 from tests.deploy.helpers import label, objects
 from tests.gate.test_gate import ask, by_gate
 from tests.lab.waiting import wait_for
@@ -24,6 +26,7 @@ def flags_on_loopback(installed):
     return [*(flag for flag in flags if not flag.startswith(dropped)), *own]
 
 
+@pytest.mark.soak
 def test_it_does_all_its_work_and_is_refused_nothing(api, stage, install):
     installed = install("-A", "--gate", "--connector")
     api.delete("services", "bide-gate", installed.home)

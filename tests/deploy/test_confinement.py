@@ -219,6 +219,7 @@ def test_an_observer_writes_only_events_even_where_the_label_says_protect(
         assert account.allowed_in(furnish(api, account.home)) == set()
 
 
+@pytest.mark.soak
 def test_the_policy_comes_before_the_roles_and_two_installations_share_no_object():
     one, other = (
         objects(printed("-A", "--gate", "--connector", f"--bide-namespace={home}")) for home in "ab"

@@ -51,6 +51,7 @@ def test_all_of_it_applies_and_its_pods_pass_restricted_and_land_on_two_nodes(sa
     assert not api.get("validatingwebhookconfigurations", "bide-gate.bide")
 
 
+@pytest.mark.soak
 def test_each_part_is_optional_and_has_a_role_of_its_own():
     def names(*flags):
         found = objects(printed("-n", "a", *flags), "Role", "ClusterRole", "Service")

@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 
+import pytest
+
 from bide.control.reaper import Reaper
 from bide.kube import Client
 from bide.verdicts.objects import Metadata
@@ -14,6 +16,7 @@ def victim(stage, name):
     return Metadata(name, stage.name, uid, stage.get(name)["metadata"]["resourceVersion"])
 
 
+@pytest.mark.soak
 async def test_every_victim_goes_and_each_namesake_stays(bare_sandbox, stage, tmp_path, seed):
     victims = [victim(stage, f"p{number}") for number in range(40)]
     for old in victims[:15]:

@@ -33,6 +33,7 @@ def test_3000_tasks_run_once_though_the_api_server_dies_for_10_s_and_for_120_s(r
             witness.check(driver.tasks(3000), driver.result(process, 1500))
 
 
+@pytest.mark.soak
 def test_lost_replies_and_refusals_make_no_duplicate_and_leak_no_quota(
     sandbox, simulated, tmp_path, seed
 ):

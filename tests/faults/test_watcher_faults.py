@@ -28,6 +28,7 @@ def ended_at(log):
 
 
 @pytest.mark.parametrize("fate", ["stall", "cut", "expire"])
+@pytest.mark.soak
 def test_nothing_stale_is_acted_on_and_the_watch_is_mended(bare_sandbox, stage, tmp_path, fate):
     with (
         Proxy(bare_sandbox, tmp_path) as proxy,

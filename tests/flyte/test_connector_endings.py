@@ -102,6 +102,7 @@ GIVEN_UP = {
 
 
 @pytest.mark.parametrize("down", [True, False], ids=["while-down", "while-serving"])
+@pytest.mark.soak
 def test_a_queued_task_that_flyte_has_given_up_never_starts(cluster, start_connector, down):
     namespace = new_namespace(cluster)
     set_quota(cluster, namespace, {"pods": "1"})

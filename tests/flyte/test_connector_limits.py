@@ -145,6 +145,7 @@ async def test_a_ticket_reaches_only_its_own_executions_record(sandbox, cluster,
     propeller.until(meta, "RUNNING")
 
 
+@pytest.mark.soak
 def test_calls_made_during_an_outage_arrive_once_and_a_quota_is_waited_for(
     cluster, start_connector
 ):

@@ -42,6 +42,7 @@ def test_defaults_that_are_no_mapping_are_named(tmp_path):
         ({"BIDE_NAMESPACES": "a"}, "cannot load credentials from absent"),
     ],
 )
+@pytest.mark.soak
 def test_in_flytekits_server_a_wrong_setting_stops_the_start(tmp_path, env, words):
     argv = [sys.executable, "-c", "import bide_flyte.connector"]
     env |= {"PATH": os.environ["PATH"], "HOME": tmp_path, "KUBECONFIG": "absent", "COLUMNS": "200"}

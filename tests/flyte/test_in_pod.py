@@ -53,6 +53,7 @@ def run(folder, task, kind, *, routed=True, module=in_a_pod.__name__):
     ],
     ids=["long", "async", "system", "system-with-outputs", "isolate-in-dynamic"],
 )
+@pytest.mark.soak
 def test_an_error_is_reported_with_its_kind(tmp_path, task, kind, expected, words):
     code, report = run(tmp_path, task, kind)
 
@@ -63,6 +64,7 @@ def test_an_error_is_reported_with_its_kind(tmp_path, task, kind, expected, word
 
 
 @pytest.mark.parametrize("kind", ["long", "recoverable"])
+@pytest.mark.soak
 def test_the_stored_error_ends_with_what_the_task_printed(tmp_path, kind):
     _, report = run(tmp_path, in_a_pod.valued, kind)
     stored = ErrorDocument.FromString((tmp_path / "out/error.pb").read_bytes()).error
@@ -79,6 +81,7 @@ def test_a_module_that_cannot_be_imported_is_reported(tmp_path):
     assert "No module named 'nowhere'" in report.text
 
 
+@pytest.mark.soak
 def test_a_later_pod_resumes_from_the_checkpoint_and_clears_the_earlier_error(tmp_path):
     assert run(tmp_path, in_a_pod.valued, "recoverable")[0] == 1
     assert run(tmp_path, in_a_pod.valued, "fine") == (0, None)

@@ -88,6 +88,7 @@ def test_claimants_take_turns_and_not_yet_is_worded_for_both_engines(sandbox, fu
     assert not full.api.list(WEBHOOKS)
 
 
+@pytest.mark.soak
 def test_quota_is_kept_for_a_large_pod_until_its_engine_stops_asking(sandbox, full):
     with gate(sandbox, full):
         assert by_gate(ask(full, "large", "2"))
@@ -188,6 +189,7 @@ def test_an_observer_refuses_nothing(sandbox, full):
     assert not full.api.list("leases", full.name)
 
 
+@pytest.mark.soak
 def test_a_gate_that_hangs_or_is_killed_blocks_nothing_and_the_next_tidies_up(sandbox, full):
     with gate(sandbox, full) as server:
         assert by_gate(ask(full, "a"))
@@ -205,11 +207,13 @@ def test_a_gate_that_hangs_or_is_killed_blocks_nothing_and_the_next_tidies_up(sa
         wait_for(lambda: by_gate(ask(full, "d")))
 
 
+@pytest.mark.soak
 def test_two_gates_on_loopback_keep_one_order(sandbox, full):
     with gate(sandbox, full), gate(sandbox, full):
         assert_a_freed_slot_goes_to_the_first_in_line(full)
 
 
+@pytest.mark.soak
 def test_two_replicas_behind_a_service_share_a_certificate_and_one_order(sandbox, full, tmp_path):
     """The sandbox has no kube-proxy, so the Service names the address of the one that follows."""
     name, port = f"gate-{secrets.token_hex(3)}", free_port()
@@ -278,6 +282,7 @@ def test_a_hook_that_raises_lets_its_pod_through_and_harms_no_other(sandbox, ful
 
 
 @pytest.mark.parametrize("together", [True, False], ids=["in one process", "in two"])
+@pytest.mark.soak
 async def test_the_runners_pods_and_an_engines_stand_in_one_line(sandbox, full, together):
     with with_plugin(sandbox, full, runner=together) as server:
         await until(lambda: not together or "bide-runner" in server.log)

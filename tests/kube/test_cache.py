@@ -7,6 +7,7 @@ import tracemalloc
 from contextlib import ExitStack
 
 import msgspec
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
@@ -50,6 +51,7 @@ async def test_a_view_that_comes_late_misses_nothing_and_never_goes_back(bare_sa
     assert seen[0] >= 19 and seen == list(range(seen[0], 60))
 
 
+@pytest.mark.soak
 async def test_large_objects_are_all_listed_but_never_held_at_once(bare_sandbox, api):
     class Thing(msgspec.Struct):
         metadata: Metadata

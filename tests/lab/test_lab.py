@@ -68,6 +68,7 @@ def test_the_lab_has_no_route_out(lab):
     assert [route for route in routes if " dev pods " not in route] == []
 
 
+@pytest.mark.soak
 def test_the_api_server_stops_and_starts(lab):
     namespace = lab.namespace()
     lab.stop_api_server()
@@ -93,6 +94,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.soak
 def test_a_second_lab_runs_beside_the_first_and_leaves_nothing_when_killed(lab):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(

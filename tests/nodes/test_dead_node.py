@@ -93,9 +93,9 @@ async def test_a_delete_is_forced_only_on_the_nodes_word_and_where_bide_may_act(
         stage.report("not-deleted", running(), phase="Running", conditions=UNREADY)
         await skip(server, LONG)
         assert "may still be running" in await told(stage, "BideDeleted", "stranded")
-        await told(stage, "BideNodeDead", "looks-so")
         await told(stage, "BideNodeDead", "rays")
         await skip(server, LONG)
+        assert not stage.events("BideNodeDead", "looks-so")
         left = {pod["metadata"]["name"] for pod in stage.api.list("pods", stage.name)}
         assert left == {"looks-so", "ignored", "rays", "nobodys", "not-deleted"}
         assert metric(server, "bide_tasks", cause="node-silent") == 1

@@ -143,9 +143,11 @@ def test_the_cache_keeps_only_the_tolerations_that_can_matter():
     defaults = [{"key": f"node.kubernetes.io/{key}"} for key in ("not-ready", "unreachable")]
     tolerant = {"tolerations": [*defaults, {"key": "gpu"}]}
     bound, plain = (msgspec.convert(pod(running(), spec=spec), Pod) for spec in (tolerant, {}))
+    PODS.trim(bound)
+    PODS.trim(unbound := refused(tolerant))
 
-    assert pack(PODS.trim(bound)) == pack(plain)
-    assert [each.key for each in PODS.trim(refused(tolerant)).spec.tolerations] == ["gpu"]
+    assert pack(bound) == pack(plain)
+    assert [each.key for each in unbound.spec.tolerations] == ["gpu"]
 
 
 def test_five_thousand_nodes_take_little_room_and_time():

@@ -124,6 +124,7 @@ async def test_a_missing_image_fails_and_the_next_attempt_of_the_run_need_not_wa
     assert second.verdict.deadline == first.verdict.deadline
 
 
+@pytest.mark.soak
 async def test_a_long_throttled_pod_is_replaced_for_free_and_its_clock_runs_on(
     start, space, sandbox, monkeypatch
 ):
@@ -198,6 +199,7 @@ async def test_what_is_not_the_runners_own_is_neither_read_nor_harmed(start, spa
     )
 
 
+@pytest.mark.soak
 async def test_a_record_from_a_later_release_is_left_alone_with_its_pod(start, space):
     async with start() as runner:
         attempt = await runner.submit("task", pod("forever"), namespace=space.name)

@@ -140,6 +140,7 @@ async def test_gangs_whose_pods_are_submitted_by_turns_run_one_after_another(
             await asyncio.gather(*(runner.abort(space.name, each.name) for each in running))
 
 
+@pytest.mark.soak
 async def test_a_map_neither_shuts_others_out_nor_knocks_in_vain(start, space, proxy):
     defaults = {"type": "Container", "defaultRequest": {"cpu": "1"}}
     space.make("LimitRange", "defaults", spec={"limits": [defaults]})

@@ -22,6 +22,7 @@ def ending(pod):
 
 @pytest.mark.parametrize("how", ["deadline", "delete"])
 @pytest.mark.parametrize("stuck", ["a", "b", "main"])
+@pytest.mark.soak
 def test_a_pod_ended_while_pulling_reads_the_same(lab, sandbox, space, stuck, how):
     missing = lab.missing_image()
     sandbox.registry.missing(missing)

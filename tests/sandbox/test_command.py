@@ -57,6 +57,7 @@ class Terminal:
         eventually(shown, 200)
 
 
+@pytest.mark.soak
 def test_streams_arguments_and_the_exit_code_pass_through(scratch):
     script = f'{LITTER} cat; kubectl get nodes -o name; yes | head -n 1; echo "$@" >&2; exit 7'
     done = bide("--nodes=2", "--", "sh", "-c", script, "sh", "--", "--nodes", input="hello\n")
@@ -67,6 +68,7 @@ def test_streams_arguments_and_the_exit_code_pass_through(scratch):
     assert leftovers(scratch) == ({}, [])
 
 
+@pytest.mark.soak
 def test_signals_reach_the_command_while_the_cluster_still_runs(scratch):
     script = f"""{LITTER}
         trap 'echo usr1' USR1; trap 'kubectl get nodes -o name; exit 9' TERM
@@ -81,6 +83,7 @@ def test_signals_reach_the_command_while_the_cluster_still_runs(scratch):
     assert leftovers(scratch) == ({}, [])
 
 
+@pytest.mark.soak
 def test_killing_bide_ends_the_command_too(scratch):
     command = [*BIDE, "--", "sh", "-c", f"{LITTER} echo ready; sleep 600"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
@@ -89,6 +92,7 @@ def test_killing_bide_ends_the_command_too(scratch):
     eventually(lambda: leftovers(scratch) == ({}, []), 30)
 
 
+@pytest.mark.soak
 def test_ctrl_c_ends_everything(scratch):
     with Terminal("--", "sh", "-c", f"{LITTER} echo ready; sleep 600") as terminal:
         terminal.expect("ready")
@@ -105,6 +109,7 @@ def test_ctrl_c_during_start_up_ends_everything(scratch):
     assert leftovers(scratch) == ({}, [])
 
 
+@pytest.mark.soak
 def test_an_interactive_shell_keeps_its_cluster_through_ctrl_c(scratch):
     with Terminal("--", "bash", "--norc", "--noprofile", "+o", "history") as terminal:
         terminal.type("sleep 600 & sh -c 'echo at $((1 + 1)); exec sleep 600'\n")

@@ -24,6 +24,7 @@ with Sandbox():
 """
 
 
+@pytest.mark.soak
 def test_nodes_have_the_size_asked_for_and_all_is_gone_after_exit(scratch, sandbox):
     with Sandbox(nodes=3, cpu="1500m", memory="2Gi", pods=7) as second:
         nodes = json.loads(kubectl(second, "get", "nodes", "-o=json"))["items"]
@@ -99,6 +100,7 @@ def test_only_the_owner_can_read_the_files_and_only_the_api_server_listens(sandb
         (signal.SIGKILL, "ready"),
     ],
 )
+@pytest.mark.soak
 def test_nothing_is_left_when_the_owners_group_is_signalled(scratch, number, moment):
     with subprocess.Popen(
         [sys.executable, "-c", OWNER], stdout=subprocess.PIPE, start_new_session=True
@@ -111,6 +113,7 @@ def test_nothing_is_left_when_the_owners_group_is_signalled(scratch, number, mom
     eventually(lambda: not processes_with(scratch) and not list(scratch.iterdir()), 20)
 
 
+@pytest.mark.soak
 def test_nothing_is_left_when_the_supervisor_is_killed(scratch):
     with Sandbox(nodes=0) as sandbox:
         running = processes_with(scratch).items()

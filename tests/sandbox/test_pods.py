@@ -212,6 +212,7 @@ def test_a_job_completes_under_the_real_controller(sandbox, space):
     assert "condition met" in waited
 
 
+@pytest.mark.soak
 def test_a_fan_out_through_a_throttle_finishes(sandbox, space):
     sandbox.registry.throttle(f"{space.name}/*")
     for number in range(100):

@@ -35,6 +35,7 @@ def go_offline(monkeypatch):
         yield go
 
 
+@pytest.mark.soak
 def test_an_interrupted_install_is_done_once_more_and_then_works_offline(cache, go_offline):
     with subprocess.Popen(INSTALL) as interrupted:
         eventually(lambda: list(cache.glob("bide/downloads/packages/etcd*")), 200)

@@ -224,7 +224,8 @@ def test_a_forged_owner_or_a_garbled_run_harms_no_other_pod(bare_sandbox, stage,
 def test_no_run_is_watched_or_read_while_no_pod_waits(bare_sandbox, stage, tmp_path):
     run = Run(stage, "argo", status={"phase": "Running"})
     run.pod("p", running())
-    with Proxy(bare_sandbox, tmp_path) as proxy, Serve(proxy.kubeconfig, stage.name):
+    flags = ["--no-argo-claims"]  # that controller watches the Pending workflows
+    with Proxy(bare_sandbox, tmp_path) as proxy, Serve(proxy.kubeconfig, stage.name, flags=flags):
         time.sleep(3.5)
         assert not [call for call in proxy.calls if "workflows" in call.path]
         began = time.monotonic()
@@ -237,6 +238,7 @@ def test_no_run_is_watched_or_read_while_no_pod_waits(bare_sandbox, stage, tmp_p
     assert not [call for call in proxy.calls if "flyteworkflows" in call.path]
 
 
+@pytest.mark.soak
 def test_with_the_first_releases_roles_it_serves_and_says_once_what_it_lacks(
     bare_sandbox, api, tmp_path
 ):

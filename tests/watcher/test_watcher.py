@@ -310,6 +310,7 @@ def test_observing_changes_nothing_and_says_what_it_would_do(api, stage, serve):
     assert api.list("configmaps", stage.name, labels="bide/record") == []
 
 
+@pytest.mark.soak
 def test_a_pod_that_keeps_flipping_gets_one_event_and_one_write(api, stage, serve):
     inline = waiting(
         "ImagePullBackOff", f'Back-off pulling image "{IMAGE}": ErrImagePull: pull QPS exceeded'

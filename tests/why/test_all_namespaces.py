@@ -120,6 +120,7 @@ def test_it_shows_each_labelled_namespace_and_no_other(cluster, api, tmp_path):
     assert other.name not in text + page.read_text()
 
 
+@pytest.mark.soak
 def test_a_named_run_is_found_wherever_it_is(cluster, api):
     one = team(api, "protect")
     found = json.loads(why(cluster.kubeconfig, "-A", "run", "-o", "json"))

@@ -51,6 +51,7 @@ def test_a_thousand_throttled_pods_are_one_line(cluster, stage):
     assert sum(line.startswith("run/shard-") for line in wide) == 1000
 
 
+@pytest.mark.soak
 def test_the_deadline_is_the_servers_when_there_is_one(cluster, stage):
     stage.pod("p", THROTTLED)
     alone = report(cluster.kubeconfig, stage.name)
@@ -149,6 +150,7 @@ def test_pods_alone_are_enough_and_what_is_missing_is_said(cluster, stage, tmp_p
     assert "cannot list pods" in elsewhere.stderr
 
 
+@pytest.mark.soak
 async def test_the_runners_records_show_a_queue_and_a_saved_retry(sandbox):
     stage = Stage(api_of(sandbox))
     quota = {"metadata": {"name": "team"}, "spec": {"hard": {"pods": "1"}}}
@@ -184,6 +186,7 @@ async def test_the_runners_records_show_a_queue_and_a_saved_retry(sandbox):
 
 
 @pytest.mark.parametrize("terminal", [True, False])
+@pytest.mark.soak
 def test_a_watch_outlasts_an_outage_and_ends_with_the_run(cluster, stage, tmp_path, terminal):
     stage.pod("p", THROTTLED)
     page = tmp_path / "live.html"
