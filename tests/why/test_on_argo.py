@@ -164,10 +164,11 @@ def test_a_step_with_no_pod_has_its_policy_and_shows_its_wait_after_a_timeout(la
 
 def test_a_retry_that_hardening_paid_for_counts_as_saved(lab, argo, namespace):
     counter = lab.counter()
-    body = flows.step("work", lab.busybox, f"{counter.command('began')}; sleep 20")
+    body = flows.step("work", lab.busybox, f"{counter.command('began')}; sleep 25")
     kind = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow"}
     name = argo.submit(namespace, harden(kind | flows.workflow("evicted", body)))
     wait_for(lambda: counter.counts, 400)
+    time.sleep(11)  # within 10 s of a step's start, Argo makes a lost pod again with no retry
     [pod] = argo.pods(namespace, name)
     lab.api.evict(pod["metadata"]["name"], namespace)
 
