@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # Every other command must work, so a new one is run unless it is given a reason here.
 NOT_RUN = {
-    r"(^| )scripts/|pytest|^python -m (tests|benchmarks)": "it runs the tests, the demo or a benchmark",
+    r"(^| )scripts/|pytest|^python -m (tests|benchmarks)": "it runs tests, the demo or a benchmark",
     r"^pip ": "tests/test_package.py installs bide",
     r"kubectl create -f -|kubectl get workflow|train-x7k2p|pyflyte ": "it needs an engine",
     r"^docker ": "it needs a Docker engine",

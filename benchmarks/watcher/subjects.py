@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import resource
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.watcher.replay import BURST_SECONDS
-from bide.control.server import Server, calm_garbage_collector
+from bide.control.server import Server
 from bide.kube import Client
 from bide.plugins import load_plugins
 from bide.verdicts.decision import Verdict
@@ -33,7 +34,7 @@ async def watching(
     """The real Watcher with both adapters. It observes: it writes Events, and nothing to pods."""
     async with Client.connect(kubeconfig) as client:
         server = Server(client, load_plugins(), (namespace,), observe=True)
-        calm_garbage_collector()  # as `bide serve` does
+        gc.freeze()  # as `bide serve` does
         running = asyncio.create_task(Watcher(server.served[namespace], heard).run())
         yield client
         running.cancel()

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import ipaddress
 import logging
 import os
@@ -15,7 +16,7 @@ from bide.admission import DEFAULT_PORT, AdmissionServer, Gates
 from bide.commands.options import add_cluster_options, add_policy_options, site_policy_from
 from bide.commands.text import plain
 from bide.control.nodes import NODES_PART
-from bide.control.server import ACTIONS_PER_MINUTE, Server, calm_garbage_collector
+from bide.control.server import ACTIONS_PER_MINUTE, Server
 from bide.deploy.access import require
 from bide.deploy.permissions import parts_of
 from bide.deploy.terms import namespace_name
@@ -151,7 +152,7 @@ def run(args: argparse.Namespace) -> int:
     # In JSON, the libraries' lines must be JSON too.
     (logging.root if args.log_format == "json" else log).addHandler(handler)
     log.setLevel(logging.INFO)
-    calm_garbage_collector()
+    gc.freeze()  # spares each full collection a walk through every module, which takes 60 ms
     try:
         asyncio.run(_serve(args, site, plugins))
     except (ExceptionGroup, BideError) as group:

@@ -1,7 +1,6 @@
 """The server: what all the controllers of one `bide serve` share."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,16 +31,6 @@ ACTIONS_PER_MINUTE = 300
 _NOTICES_A_MINUTE = 6
 # Each call that is under way has a connection of its own, which takes about 400 KiB.
 _BACKGROUND_CALLS = 32
-
-
-def calm_garbage_collector() -> None:
-    """Have the collector work seldom and on little. Call this once the modules are loaded.
-
-    A full collection would walk every module, which takes 60 ms. And the cache's objects hold no
-    cycles, so to look at each 700 new ones, as Python does, only costs time.
-    """
-    gc.freeze()
-    gc.set_threshold(10_000, 3, 3)
 
 
 @dataclass

@@ -48,6 +48,7 @@ class Actions:
         # Actions have turns of their own, so that a flood of clocks to store never delays one.
         self._action_turns = asyncio.Semaphore(16)
         self._clock_writes = Backlog(watcher, at_once=4)
+        self._reads = Backlog(watcher, at_once=4)
 
     def ask(self, hook: str, about: Pod, **arguments: object) -> Any:
         """Call a hook about this pod."""
@@ -106,16 +107,17 @@ class Actions:
         started = case.started
 
         async def ask() -> bool:
-            async with self._action_turns:
+            try:
                 manifest = await self._manifest(pod)
+            finally:
+                self._reads.end_turn()
             idle = self.ask("bide_idle_containers", pod, pod=pod, task=task, manifest=manifest)
             if case.started is started:
-                reported = {status.name for status in pod.statuses if status.has_started}
-                # An Event may tell of a start that the status, and so the adapter, has not seen.
-                case.idle = frozenset(idle or ()) if reported >= started else frozenset()
+                case.idle = frozenset(idle or ())
             return False
 
-        if not self._watcher.is_resting(pod.metadata.uid):
+        uid = pod.metadata.uid
+        if not self._watcher.is_resting(uid) and self._reads.take_turn(uid):
             self._start(pod, case, ask)
 
     def finish_preemption(self, pod: Pod, case: Case, text: str, now: float) -> None:

@@ -91,10 +91,14 @@ class Case:
         return bool(saving) and ended.issuperset(self.roles.main)
 
     def may_be_idle(self, pod: Pod) -> bool:
-        """Whether only the adapter can tell if the containers that run are at work."""
-        return (
-            self.idle is None and self.has_worked() and is_held_open(pod) and bool(self._busy(pod))
-        )
+        """Whether only the adapter can tell if the containers that run are at work.
+
+        It goes by the status, so it is not asked while an Event alone tells of a start.
+        """
+        if self.idle is not None or not (self.has_worked() and is_held_open(pod)):
+            return False
+        reported = {status.name for status in pod.statuses if status.has_started}
+        return reported >= self.started and bool(self._busy(pod))
 
     def holds_no_work(self) -> bool:
         """Whether a new pod would repeat nothing that the user's containers have done."""
