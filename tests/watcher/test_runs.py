@@ -146,7 +146,7 @@ def test_a_nodes_fault_that_flyte_would_make_final_costs_a_system_retry(stage, s
         run.pod("run-late-0", STUCK, unready_for=175)
         run.pod("run-broken-0", broken)
         until(lambda: len(going(stage)) == 2)
-        stage.settle()
+        stage.marked("run-early-0"), stage.marked("run-unknown-0")
 
     assert going(stage) == {"run-late-0", "run-broken-0"}
 
