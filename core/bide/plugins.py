@@ -5,7 +5,7 @@ A hook may leave out arguments that it does not need. Hooks grow only by gaining
 
 import argparse
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pluggy
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from bide.errors import BideError
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Diagnosis, Observation
-from bide.verdicts.judge import Judge, Rule
+from bide.verdicts.judge import Judge, Rule, roles_in
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.policy import SitePolicy
@@ -154,12 +154,17 @@ def installed_plugins() -> pluggy.PluginManager:
 
 def judge_of(plugins: pluggy.PluginManager, site: SitePolicy) -> Judge:
     """A judge that goes by these plugins' rules, and this policy."""
+    return Judge(site, rules_of(plugins), partial(task_of, plugins))
 
-    def recognise(pod: Pod) -> Task | None:
-        task = first_answer(plugins.hook.bide_recognise, lambda failure: None, pod=pod)
-        return task if isinstance(task, Task) else None
 
-    return Judge(site, rules_of(plugins), recognise)
+def task_of(
+    plugins: pluggy.PluginManager,
+    pod: Pod,
+    on_failure: Callable[[Transition], None] = lambda failure: None,
+) -> Task | None:
+    """The pod's task, if an adapter recognises the pod."""
+    task = first_answer(plugins.hook.bide_recognise, on_failure, pod=pod)
+    return task if isinstance(task, Task) else None
 
 
 def rules_of(plugins: pluggy.PluginManager) -> list[Rule]:
@@ -192,7 +197,7 @@ def diagnose(observation: Observation, plugins: pluggy.PluginManager | None = No
     """Name the cause, by the installed plugins' rules and then bide's own."""
     plugins = plugins or installed_plugins()
     if observation.pod and observation.roles is None:
-        roles = judge_of(plugins, SitePolicy()).roles(observation.pod)
+        roles = roles_in(task_of(plugins, observation.pod), observation.pod)
         observation = replace(observation, roles=roles)
     found: Diagnosis = plugins.hook.bide_diagnose(observation=observation)
     return found

@@ -92,10 +92,12 @@ class Controller:
         source: Source[T],
         on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
         on_recovery: Callable[[], None] = lambda: None,
+        *,
+        compares: bool = True,
     ) -> View[T]:
-        """The namespace's view of a collection, which is followed once `run` runs."""
+        """The namespace's view of a collection, which a `Listener` follows once `run` runs."""
         view = self.namespace.view(source)
-        self._watches.append((view, Listener(on_change, on_recovery, self._on_state)))
+        self._watches.append((view, Listener(on_change, on_recovery, self._on_state, compares)))
         return view
 
     def watch_events(self, on_event: Callable[[Event], None]) -> EventView:

@@ -25,9 +25,10 @@ MOST_OBJECTS, MOST_BYTES = 100_000, 128 * MIB
 # An object above this size is cut by its source's `slim`, and is never held unpacked.
 _LARGE = 32 * KIB
 
-# For each kind, the objects that changed last in any view, unpacked. That takes 4 times the room.
-_recent_of = defaultdict[type, OrderedDict[bytes, Any]](OrderedDict)
-_MOST_RECENT = 2000
+# For each kind, the objects that changed last in any view, by UID, both packed and unpacked.
+# They are few, so that they stay in the processor's cache. With thousands, all is a third slower.
+_recent_of = defaultdict[type, OrderedDict[str, tuple[bytes, Any]]](OrderedDict)
+_MOST_RECENT = 64
 _buffer, _encoder = bytearray(), msgspec.msgpack.Encoder()
 _unpacker_of: Callable[[Any], msgspec.msgpack.Decoder[Any]] = cache(msgspec.msgpack.Decoder)
 
@@ -68,6 +69,8 @@ class Listener(Generic[T]):
     on_recovery: Callable[[], None] = _nothing
     # `current` or `refusal` has changed.
     on_state: Callable[[], None] = _nothing
+    # If not, the old object may be None unless it has gone, which spares unpacking it.
+    compares: bool = True
 
 
 class View(Mapping[str, T]):
@@ -79,20 +82,21 @@ class View(Mapping[str, T]):
 
     def __init__(self, source: Source[T], report: Callable[[str, Exception | None], None]) -> None:
         self.source = source
-        self._recent = _recent_of[source.kind]
+        self._recent, self._unpack = _recent_of[source.kind], _unpacker_of(source.kind).decode
         self.current = Flag()
         self.refusal: ApiError | None = None
         # Called with the number of listeners, when the first has come or the last has gone.
         self.on_demand: Callable[[int], None] = _nothing
         self._report = report
         self._listeners: tuple[Listener[T], ...] = ()
+        self._is_compared = False
         self._packed: dict[str, bytes] = {}
         self._bytes = 0
         self._unlisted: set[str] = set()
 
     def __getitem__(self, uid: str) -> T:
-        packed = self._packed[uid]
-        found: T = self._recent.get(packed) or _unpacker_of(self.source.kind).decode(packed)
+        packed, recent = self._packed[uid], self._recent.get(uid)
+        found: T = recent[1] if recent and recent[0] is packed else self._unpack(packed)
         return found
 
     def __contains__(self, uid: object) -> bool:
@@ -107,6 +111,7 @@ class View(Mapping[str, T]):
     def add_listener(self, listener: Listener[T]) -> None:
         """Tell the listener of every object that there is, and then of each change."""
         self._listeners += (listener,)
+        self._is_compared |= listener.compares
         if len(self._listeners) == 1:
             self.on_demand(1)
         for item in self.values():
@@ -139,28 +144,27 @@ class View(Mapping[str, T]):
             self._drop(uid)
 
     def put(self, item: T | Unreadable) -> None:
-        meta = item.metadata
-        self._unlisted.discard(uid := meta.uid)
+        source = self.source
+        self._unlisted.discard(uid := item.metadata.uid)
         if isinstance(item, Unreadable):
             return self._pass_over(item, f"it cannot be read: {item.why}")
-        old = self[uid] if uid in self._packed else None
-        if old and old.metadata.resource_version == meta.resource_version:
-            return None
-        if self.source.trim:
-            self.source.trim(item)
+        if source.trim:
+            source.trim(item)
         size = len(packed := pack(item))
-        if size > _LARGE and self.source.slim:
-            size = len(packed := pack(item := self.source.slim(item)))
-        total = self._bytes + size - len(before := self._packed.get(uid, b""))
-        if size > self.source.largest:
-            return self._pass_over(item, f"it is above {self.source.largest // KIB} KiB")
-        if total > MOST_BYTES or (not old and len(self._packed) >= MOST_OBJECTS):
+        if size > _LARGE and source.slim:
+            size = len(packed := pack(item := source.slim(item)))
+        if packed == (before := self._packed.get(uid, b"")):  # as after a new listing
+            return None
+        total = self._bytes + size - len(before)
+        if size > source.largest:
+            return self._pass_over(item, f"it is above {source.largest // KIB} KiB")
+        if total > MOST_BYTES or (not before and len(self._packed) >= MOST_OBJECTS):
             limits = f"{MOST_OBJECTS:,} or {MOST_BYTES // MIB} MiB"
             return self._pass_over(item, f"bide keeps {limits} of them for a namespace")
+        old = self[uid] if before and self._is_compared else None
         self._packed[uid], self._bytes = packed, total
-        self._recent.pop(before, None)
         if size <= _LARGE:
-            self._recent[packed] = item
+            self._recent[uid] = packed, item
             if len(self._recent) > _MOST_RECENT:
                 self._recent.popitem(last=False)
         return self._tell(self._listeners, old, item)
@@ -185,8 +189,7 @@ class View(Mapping[str, T]):
     def _drop(self, uid: str, last_state: T | None = None) -> None:
         if uid in self._packed:
             old = last_state or self[uid]
-            self._bytes -= len(packed := self._packed.pop(uid))
-            self._recent.pop(packed, None)
+            self._bytes -= len(self._packed.pop(uid))
             self._tell(self._listeners, old, None)
 
     def _pass_over(self, item: HasMetadata, why: str) -> None:

@@ -79,7 +79,9 @@ class States:
             _in_run(record, pod),
             self._judge.shared,
         )
-        diagnosis = self._diagnose_pod(record, pod, events, nodes)
+        roles = self._judge.roles(pod)
+        roles = replace(roles, main=(main,)) if main else roles
+        diagnosis = self._diagnose_pod(record, pod, events, roles, nodes)
         if gone and diagnosis.cause is causes.NODE_DEAD:
             diagnosis = Diagnosis(causes.NODE_LOST, "the pod was removed from a dead node")
         if not diagnosis.cause.shared and shared.knows_run_of(in_run) and not pod.finished:
@@ -108,7 +110,6 @@ class States:
                     state = replace(state, verdict=found.verdict)
                     return _finished(state, Phase.FAILED, _ending(pod, main))
             return _next_pod(state, Leaving(found.verdict, found.budget))
-        roles = self._roles(record, pod)
         state = replace(state, phase=Phase.RUNNING if _at_work(pod, roles) else Phase.STARTING)
         if verdict.action is Action.RESUBMIT:
             return replace(state, leaving=Leaving(verdict, found.budget))
@@ -116,16 +117,11 @@ class States:
             return replace(state, leaving=Leaving(verdict, None))
         return state
 
-    def _roles(self, record: Record, pod: Pod) -> Roles:
-        roles, main = self._judge.roles(pod), record.request.main_container
-        return replace(roles, main=(main,)) if main else roles
-
     def _diagnose_pod(
-        self, record: Record, pod: Pod, events: tuple[Event, ...], nodes: NodeFacts
+        self, record: Record, pod: Pod, events: tuple[Event, ...], roles: Roles, nodes: NodeFacts
     ) -> Diagnosis:
         """Once the main container has started, what befalls the others decides nothing."""
         main, statuses = record.request.main_container, pod.status.container_statuses
-        roles = self._roles(record, pod)
         if main and not _at_work(pod, roles):
             statuses = tuple(s for s in statuses if s.name == main or not s.state.terminated)
         elif main:

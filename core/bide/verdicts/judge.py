@@ -79,15 +79,7 @@ class Judge:
 
     def roles(self, pod: Pod, task: Task | None = None) -> Roles:
         """Whose the pod's containers are. `task` spares the adapters being asked."""
-        task = task or self._recognise(pod) or NO_TASK
-        return roles_of(
-            pod,
-            engine=task.engine,
-            main=task.main,
-            engines=task.helpers,
-            injected=self._site.injected,
-            sizing=task.sizing,
-        )
+        return roles_in(task or self._recognise(pod), pod, self._site.injected)
 
     def judge(
         self,
@@ -157,6 +149,19 @@ class Judge:
         return Judgement(
             pod, task, diagnosis, in_force, verdict, history, since, task_since, problems
         )
+
+
+def roles_in(task: Task | None, pod: Pod, injected: tuple[str, ...] = ()) -> Roles:
+    """The roles of the containers in this task's pod. `injected` has the site's own patterns."""
+    task = task or NO_TASK
+    return roles_of(
+        pod,
+        engine=task.engine,
+        main=task.main,
+        engines=task.helpers,
+        injected=injected,
+        sizing=task.sizing,
+    )
 
 
 def _on_the_clusters_clock(diagnosis: Diagnosis, seen: Observation) -> Diagnosis:

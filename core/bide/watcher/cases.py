@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import pluggy
 
-from bide.plugins import first_answer
+from bide.kube.view import pack
+from bide.plugins import task_of
 from bide.verdicts.clocks import Clocks, SharedClocks
 from bide.verdicts.labels import ATTEMPT_LABEL
 from bide.verdicts.mark import read_mark
@@ -28,6 +29,8 @@ class Case:
     # What the adapters made of the pod, until its labels, annotations or owners change.
     task: Task | None = None
     roles: Roles = _NO_ROLES
+    # A hash of those three.
+    description: int = 0
     # Containers that have been reported as started. A later report cannot take that back.
     started: frozenset[str] = frozenset()
     # The containers that run but do no work, or None if nobody has asked since one last started.
@@ -49,6 +52,15 @@ class Case:
             self.clocks = clocks = mark.clocks
             if mark.ended_at is not None and clocks.running:
                 shared.report(pod, clocks.running, clocks.since, mark.ended_at)
+
+    def note_change(self, pod: Pod, shared: SharedClocks) -> None:
+        """Take note of a new version of the pod."""
+        meta, known = pod.metadata, self.started
+        description = hash(pack((meta.labels, meta.annotations, meta.owner_references)))
+        if description != self.description:
+            self.description, self.task = description, None
+        if started := [s.name for s in pod.statuses if s.name not in known and s.has_started]:
+            self.note_starts(pod, started, shared)
 
     def note_starts(self, pod: Pod, started: list[str], shared: SharedClocks) -> None:
         """Remember that these containers have been reported as started."""
@@ -81,9 +93,9 @@ class Case:
             return False
         if pod.finished:
             return True
-        ended = {status.name for status in pod.statuses if status.state.terminated}
         if self._busy(pod) - (self.idle or frozenset()):
             return True
+        ended = _ended(pod)
         if not is_held_open(pod):  # then only a helper that hangs is a reason to end the pod
             may_go_on = pod.spec.restart_policy != "Never" or any(pod.waiting())
             return may_go_on or self.started <= ended
@@ -106,9 +118,12 @@ class Case:
 
     def _busy(self, pod: Pod) -> set[str]:
         """The user's containers that have started and not ended, apart from native sidecars."""
-        ended = {status.name for status in pod.statuses if status.state.terminated}
-        going = self.started - ended
+        going = self.started - _ended(pod)
         return {name for name in going if self.roles.is_users(name) and not pod.is_sidecar(name)}
+
+
+def _ended(pod: Pod) -> set[str]:
+    return {status.name for status in pod.statuses if status.state.terminated}
 
 
 def is_held_open(pod: Pod) -> bool:
@@ -124,7 +139,7 @@ def recognise(
     """The pod's task. A pod of another operator has one too, which is only reported on."""
     if ATTEMPT_LABEL in pod.metadata.labels:  # the Runner looks after these pods itself
         return None
-    if isinstance(task := first_answer(plugins.hook.bide_recognise, on_failure, pod=pod), Task):
+    if task := task_of(plugins, pod, on_failure):
         return task
     owner = pod.metadata.owner
     if owner and owner.api_version.partition("/")[0] not in _BUILT_IN_GROUPS:

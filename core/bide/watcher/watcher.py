@@ -16,12 +16,11 @@ from bide.control.leader import WATCHER_LEASE
 from bide.control.namespace import Namespace
 from bide.kube.cache import PODS
 from bide.verdicts import causes
-from bide.verdicts.decision import History, Verdict
+from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Action, Observation
-from bide.verdicts.judge import NO_TASK, Judgement
-from bide.verdicts.labels import ATTEMPT_LABEL
+from bide.verdicts.judge import Judgement
 from bide.verdicts.mark import is_ignored, read_mark
-from bide.verdicts.objects import Event, Metadata, Pod, epoch
+from bide.verdicts.objects import Event, Pod, epoch
 from bide.verdicts.outlook import ENGINE_LAG, Outlook
 from bide.verdicts.rules.yunikorn import SCHEDULER
 from bide.verdicts.steering import Replacement, Standing, Task
@@ -30,14 +29,13 @@ from bide.watcher.actions import Actions
 from bide.watcher.cases import Case, recognise
 from bide.watcher.ledger import LEDGERS, Ledger
 from bide.watcher.runs import UNKNOWN, Runs
+from bide.watcher.stranded import StrandedPods
 from bide.watcher.yunikorn import YuniKornPods
 
 # Most pods start within this many seconds, and their runs need never be read.
 _USUAL_START = 3.0
 # A tenant can give one pod ever new troubles. After this many, only what bide does is told.
 _MOST_TOLD = 32
-# A kubelet that lives has ended a pod within this many seconds of the end of its grace period.
-_OVERDUE = 30.0
 
 
 class Watcher(Controller):
@@ -55,11 +53,12 @@ class Watcher(Controller):
         self._outage_ended: float | None = None
         self._yunikorn = YuniKornPods(namespace.server, self.work.add)
         self._ledger = Ledger(self.client, namespace.name)
-        self._pods = self.watch(PODS, self._on_pod, self._on_recovery)
+        self._pods = self.watch(PODS, self._on_pod, self._on_recovery, compares=False)
         self._events = self.watch_events(self._on_event)
         self.watch(LEDGERS, self._ledger.on_change)
         self._runs = Runs(self, self._pods)
         self._actions = Actions(self, self._ledger)
+        self._stranded = StrandedPods(self, self._actions, on_verdict)
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
         return [self._yunikorn.run()]
@@ -81,7 +80,7 @@ class Watcher(Controller):
             if case.task:
                 case.roles = self._judge.roles(pod, case.task)
         task, now = case.task, self._now()
-        if pod.metadata.deletion_timestamp and self._check_node(pod, task, case, now):
+        if pod.metadata.deletion_timestamp and self._stranded.check(pod, task, case, now):
             return
         if task:
             self._handle(pod, task, case, now)
@@ -100,24 +99,19 @@ class Watcher(Controller):
             self.recorder.record(transition, meta.name, meta, pod=meta.name, uid=meta.uid)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        self._yunikorn.on_change(old, new)
         if new:
-            uid = new.metadata.uid
+            self._yunikorn.on_change(uid := new.metadata.uid, new)
             if not (case := self._cases.get(uid)):
                 if new.finished and not self.ready.is_set() and not read_mark(new):
                     return  # it was over before we came
                 case = self._cases[uid] = Case()
                 case.take_up(new, self._judge.shared)
-            elif old and not _described_alike(old.metadata, new.metadata):
-                case.task = None
-            known = case.started
-            if started := [s.name for s in new.statuses if s.name not in known and s.has_started]:
-                case.note_starts(new, started, self._judge.shared)
+            case.note_change(new, self._judge.shared)
             if new.finished:  # also on a replica that no longer leads, and looks at no pod
                 self._runs.forget(uid)
             self.work.add(uid)
         elif old:
-            uid = old.metadata.uid
+            self._yunikorn.on_change(uid := old.metadata.uid, None)
             self._cases.pop(uid, None)
             self.forget(uid)
             self._runs.forget(uid)
@@ -279,33 +273,6 @@ class Watcher(Controller):
         if not is_stored and not self.is_busy(found.pod.metadata.uid):
             self._actions.store(found, case, outlook)
 
-    def _check_node(self, pod: Pod, task: Task | None, case: Case, now: float) -> bool:
-        """Report a pod that a dead node keeps Terminating. Returns whether that is all to do."""
-        meta, uid = pod.metadata, pod.metadata.uid
-        is_ours = task or ATTEMPT_LABEL in meta.labels
-        # A pod that has no grace period left is held by a finalizer, and not by its node.
-        if not (is_ours and meta.deletion_grace_period_seconds) or pod.finished:
-            return False
-        if now < (due := (epoch(meta.deletion_timestamp) or now) + _OVERDUE):
-            self.work.add_at(uid, due)
-            return False
-        if (facts := self.nodes.facts(uid, pod, now)) is None:
-            return True
-        found = self._judge.judge(Observation(pod, nodes=facts), History(), now, task or NO_TASK)
-        if found.diagnosis.cause is not causes.NODE_DEAD:
-            return False
-        if task:  # the Runner counts its own
-            self._on_verdict(pod, found.verdict)
-            self.meter.judged(uid, found.verdict)
-        self.tell(uid, Transition.on(found.verdict, Kind.NODE_DEAD), pod)
-        may_force = self.namespace.server.force_deletes and (task is None or task.owned)
-        if may_force and facts.dead_since is not None:
-            if now < (due := facts.dead_since + _OVERDUE):
-                self.work.add_at(uid, due)
-            else:
-                self._actions.force_delete(found, case, facts, now)
-        return True
-
     def _check_victim(self, pod: Pod, task: Task | None, case: Case, now: float) -> None:
         """YuniKorn tries once to delete a pod that it preempts, and its preemptor then starves."""
         uid = pod.metadata.uid
@@ -333,14 +300,6 @@ def _only_deleted(found: Judgement) -> bool:
     undisrupted = bool(pod.metadata.deletion_timestamp) and not pod.condition("DisruptionTarget")
     is_lost = cause is causes.NODE_LOST and undisrupted
     return is_lost or cause is causes.DELETED or cause is causes.NODE_DEAD
-
-
-def _described_alike(old: Metadata, new: Metadata) -> bool:
-    return (
-        old.labels == new.labels
-        and old.annotations == new.annotations
-        and old.owner_references == new.owner_references
-    )
 
 
 @lru_cache(256)

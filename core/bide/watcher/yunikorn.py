@@ -32,21 +32,25 @@ class YuniKornPods:
         self._waiters = server.shared(Waiters).pods
         self._look_again, self._clock = look_again, server.client.clock
         self._waiting: defaultdict[Hashable, set[str]] = defaultdict(set)
+        self._kind_of: dict[str, Hashable] = {}  # of each pod that waits, by its UID
         # For each kind of pod that has some waiting: when the youngest with a node was created.
         self._youngest_bound: dict[Hashable, float] = {}
 
-    def on_change(self, old: Pod | None, new: Pod | None) -> None:
-        if old and self._waiters.pop(old.metadata.uid, None):
-            self._waiting[_kind(old)].discard(old.metadata.uid)
+    def on_change(self, uid: str, new: Pod | None) -> None:
+        """Take note of a pod's new state, which is None if it has gone."""
+        if uid in self._kind_of:
+            self._waiters.pop(uid, None)
+            self._waiting[self._kind_of.pop(uid)].discard(uid)
         if new and new.spec.scheduler_name == SCHEDULER and not is_placeholder(new):
             kind = _kind(new)
             if not (new.spec.node_name or new.finished or new.metadata.deletion_timestamp):
-                self._waiters[new.metadata.uid] = f"{new.metadata.namespace}/{new.metadata.name}"
-                self._waiting[kind].add(new.metadata.uid)
+                self._waiters[uid] = f"{new.metadata.namespace}/{new.metadata.name}"
+                self._kind_of[uid] = kind
+                self._waiting[kind].add(uid)
             elif new.spec.node_name and _born(new) > self._youngest_bound.get(kind, 0.0):
                 self._youngest_bound[kind] = _born(new)
-                for uid in self._waiting[kind]:
-                    self._look_again(uid)
+                for overtaken in self._waiting[kind]:
+                    self._look_again(overtaken)
 
     async def run(self) -> None:
         """Forget the kinds of pod that no longer wait, and in the end the namespace's waiters."""
@@ -55,7 +59,7 @@ class YuniKornPods:
                 await self._clock.sleep(300)
                 self._forget_stale()
         finally:
-            for uid in set[str]().union(*self._waiting.values()):
+            for uid in self._kind_of:
                 self._waiters.pop(uid, None)
 
     def _forget_stale(self) -> None:
