@@ -25,8 +25,9 @@ MOST_OBJECTS, MOST_BYTES = 100_000, 128 * MIB
 # An object above this size is cut by its source's `slim`, and is never held unpacked.
 _LARGE = 32 * KIB
 
-# For each kind, the objects that changed last in any view, by UID, both packed and unpacked.
-# They are few, so that they stay in the processor's cache. With thousands, all is a third slower.
+# For each kind, the objects that have changed in any view and not been read since, by UID, both
+# packed and unpacked. They are few, so that they stay in the processor's cache: to unpack an object
+# costs less than to fetch it from main memory.
 _recent_of = defaultdict[type, OrderedDict[str, tuple[bytes, Any]]](OrderedDict)
 _MOST_RECENT = 64
 _buffer, _encoder = bytearray(), msgspec.msgpack.Encoder()
@@ -95,7 +96,7 @@ class View(Mapping[str, T]):
         self._unlisted: set[str] = set()
 
     def __getitem__(self, uid: str) -> T:
-        packed, recent = self._packed[uid], self._recent.get(uid)
+        packed, recent = self._packed[uid], self._recent.pop(uid, None)
         found: T = recent[1] if recent and recent[0] is packed else self._unpack(packed)
         return found
 
