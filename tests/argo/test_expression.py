@@ -29,6 +29,7 @@ UNSEEN = {
     "preempted-event-only": 1,
     "evicted-by-api": 1,
     "preempted": 1,
+    "preempted-gang-killed-after-grace": 1,
     "spot-disruption-137": 1,
     "karpenter-consolidates-worker": 1,
     # A virtual node's message is its cloud's, and only `status.reason` says so.

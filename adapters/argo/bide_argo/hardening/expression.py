@@ -29,8 +29,10 @@ from bide_argo.executor import RESULT_LOST, RESULT_LOST_MESSAGE
 from bide_argo.hardening.patterns import CONTAINER, either, may_overlap, one_of
 
 _NOT_STARTED = CONTAINER + r"(StartError|ContainerCannotRun) "
+# After "shim: ", the program that cannot be run is the node's own. A chdir can meet a broken mount.
 _MISTAKE = (
-    r"(exec(:| format)|not a dir|chdir|only file|unable to find|too long|exists|requirement e)"
+    r'(([^m]: |")exec:|exec format|not a dir|chdir.*(no such|denied)|only file|unable to find'
+    r"|too long|exists|requirement e)"
 )
 # The first match decides, and neighbours with one budget share a pattern.
 _ARGO_ENDINGS = (

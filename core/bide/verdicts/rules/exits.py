@@ -81,6 +81,11 @@ INVALID_CONTAINER = (
         "Run as a user that the image has, or give runAsUser a number.",
     ),
     wording(
+        causes.CONTAINER_INVALID,
+        r"(unknown|invalid) capability|capability \S+ must start with",
+        "Correct the capability's name in the container's securityContext.",
+    ),
+    wording(
         causes.CONTAINER_INVALID, r"minimum memory limit|memory limit \d+ too low", _TINY_LIMIT
     ),
     wording(
@@ -112,6 +117,11 @@ _START_WORDINGS = (
 _SIGNALS = {137: "SIGKILL", 143: "SIGTERM"}
 
 
+def logs_command(pod: Pod, container: str) -> str:
+    """The command that shows a container's log."""
+    return f"kubectl logs {pod.metadata.name or 'POD'} -c {container}"
+
+
 def diagnose_exit(pod: Pod, name: str, ended: Terminated) -> Diagnosis:
     """Judge a container that did not end well, when the pod itself gives no reason."""
     said = f": {excerpt(ended.message, 300)}" if ended.message else ""
@@ -134,8 +144,7 @@ def diagnose_exit(pod: Pod, name: str, ended: Terminated) -> Diagnosis:
     if signal := _SIGNALS.get(ended.exit_code):
         hint = f"Something sent {signal}. If this repeats, check memory use and liveness probes."
         return Diagnosis(causes.KILLED, evidence, hint)
-    where = f"kubectl logs {pod.metadata.name or 'POD'} -c {name}"
-    hint = f"See what the application said: {where}"
+    hint = f"See what the application said: {logs_command(pod, name)}"
     if "exec format error" in ended.message:
         hint = _OTHER_CPU
     elif "uncorrectable ECC" in ended.message:

@@ -10,7 +10,7 @@ from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis
 from bide.verdicts.objects import Pod, Terminated
 from bide.verdicts.roles import Roles
-from bide.verdicts.rules.exits import diagnose_exit
+from bide.verdicts.rules.exits import diagnose_exit, logs_command
 from bide.verdicts.rules.wording import (
     NETWORK_FAULT,
     SERVER_FAULT,
@@ -111,5 +111,4 @@ def _diagnose_own_exit(
     cause, hint = (row.cause, row.hint) if row else (causes.HELPER_FAILED, _UNKNOWN)
     if worked and cause is causes.HELPER_DISRUPTED:
         cause = causes.HELPER_FAILED
-    logs = f"kubectl logs {pod.metadata.name or 'POD'} -c {name}"
-    return replace(found, cause=cause, hint=hint.format(logs=logs))
+    return replace(found, cause=cause, hint=hint.format(logs=logs_command(pod, name)))

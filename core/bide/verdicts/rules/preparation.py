@@ -61,6 +61,12 @@ _VOLUME_WORDINGS = (
     ),
     wording(
         causes.NODE_FAULTY,
+        r"sidecar container failed with error.{0,600}signal: terminated",
+        "The driver's sidecar was stopped, as when its node restarts, and only a new pod gets a "
+        "new one.",
+    ),
+    wording(
+        causes.NODE_FAULTY,
         r"attachment ?limit|maximum number of data disks|maximum_persistent_disks"
         r"|no more available device names|no names available",
         "The node can attach no more disks. Another node may.",

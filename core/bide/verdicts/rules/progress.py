@@ -4,6 +4,7 @@ from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis
 from bide.verdicts.objects import ContainerStatus, Pod, epoch
 from bide.verdicts.roles import Roles
+from bide.verdicts.rules.exits import logs_command
 
 _SLOW_START = (
     "Pulls queue on the node, and a large image takes time. If this lasts, look at the node."
@@ -58,8 +59,7 @@ def _after_the_work(pod: Pod, roles: Roles, running: list[ContainerStatus]) -> D
 
 
 def _look_at(pod: Pod, roles: Roles, name: str) -> str:
-    logs = f"kubectl logs {pod.metadata.name or 'POD'} -c {name}"
-    return f"{roles.whose(name)} If this lasts, see what it waits for: {logs}"
+    return f"{roles.whose(name)} If this lasts, see what it waits for: {logs_command(pod, name)}"
 
 
 def _last_step(pod: Pod) -> float | None:
