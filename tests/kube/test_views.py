@@ -71,6 +71,38 @@ def test_a_listener_that_raises_keeps_nothing_from_the_next(pods, said):
     assert "ZeroDivisionError" in said[0]
 
 
+@pytest.mark.parametrize("others", [0, 200])
+def test_a_listener_gets_the_old_state_however_much_has_changed_since(pods, others):
+    heard = []
+    pods.put(a_pod("a"))
+    for number in range(others):
+        pods.put(a_pod(str(number)))
+    with pods.followed_by(Listener(lambda old, new: heard.append((old, new)))):
+        heard.clear()
+        for version in "122":
+            pods.put(a_pod("a", version))
+
+        assert heard == [(a_pod("a"), a_pod("a", "2"))]
+
+
+def test_a_listener_that_does_not_compare_gets_an_old_state_only_when_the_object_goes(pods):
+    heard, last = [], a_pod("a", "2")
+    with pods.followed_by(Listener(lambda old, new: heard.append((old, new)), compares=False)):
+        pods.put(a_pod("a"))
+        pods.put(last)
+        pods.remove(last)
+
+    assert heard == [(None, a_pod("a")), (None, last), (last, None)]
+
+
+def test_two_views_of_one_object_each_give_their_own_version(pods):
+    ahead = View(PODS, print)
+    pods.put(a_pod("a"))
+    ahead.put(a_pod("a", "2"))
+
+    assert [view["a"].metadata.resource_version for view in (pods, ahead, ahead)] == ["1", "2", "2"]
+
+
 def test_a_flood_of_events_is_bounded_and_pushes_out_no_other_reason(events):
     events.put(an_event("first", "Scheduled"))
     for number in range(1100):
