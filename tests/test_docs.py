@@ -123,6 +123,7 @@ def test_an_example(desk, example):
     assert ("succeeded" if example == "runner.py" else "bide/") in output
 
 
+@pytest.mark.soak
 def test_the_example_plugin_is_found_and_obeyed(tmp_path):
     install = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--target", tmp_path]
     subprocess.run([*install, ROOT / "examples/plugin"], check=True, capture_output=True)

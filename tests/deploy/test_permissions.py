@@ -51,6 +51,7 @@ async def complaint(client, part, served, expected):
     ("name", "where"),
     [("watcher", ()), ("gate", ()), ("connector", ()), ("argo-jobs", ()), ("server", ("-A",))],
 )
+@pytest.mark.soak
 async def test_a_role_alone_suffices_and_any_verb_taken_from_it_is_named(
     api, stage, install, name, where
 ):

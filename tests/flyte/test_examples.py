@@ -21,6 +21,7 @@ def printed(file):
 
 
 @pytest.mark.parametrize(("file", "name"), RESULTS)
+@pytest.mark.soak
 def test_an_example_runs_locally(file, name):
     assert printed(EXAMPLES / file).splitlines()[-1] == str(RESULTS[file, name])
 

@@ -79,6 +79,7 @@ async def test_it_is_reported_with_the_command_once_it_is_overdue(
     assert f"{dead} has not reported since" in group["evidence"]
 
 
+@pytest.mark.soak
 async def test_a_delete_is_forced_only_on_the_nodes_word_and_where_bide_may_act(
     bare_sandbox, stage, yard, dead
 ):

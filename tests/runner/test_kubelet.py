@@ -19,6 +19,7 @@ def space(lab):
         yield fresh
 
 
+@pytest.mark.soak
 async def test_a_body_completes_once_through_a_throttled_registry_and_two_evictions(
     lab, space, monkeypatch
 ):

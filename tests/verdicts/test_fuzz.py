@@ -140,6 +140,7 @@ PIECES = [
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.soak
 def test_a_megabyte_of_any_repeated_piece_is_got_through(pytestconfig):
     """Work that grew with the square of the length would take hours, and be killed."""
     done = subprocess.run(

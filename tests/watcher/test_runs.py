@@ -69,6 +69,7 @@ def going(stage):
     return {pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]}
 
 
+@pytest.mark.soak
 def test_a_pod_is_replaced_only_on_its_last_attempt_while_a_system_retry_remains(stage, serve):
     # By node: the attempts that it is allowed, has had, and has lost to the system.
     nodes = {
