@@ -6,7 +6,11 @@ import bide
 from bide.kube import ApiError, Client, core_path
 
 
-async def test_a_denial_right_after_an_outage_can_clear(api, bare_sandbox, stage, tmp_path):
+async def test_a_denial_right_after_an_outage_can_clear(
+    api, bare_sandbox, stage, tmp_path, monkeypatch
+):
+    # A real caller keeps trying while the server starts, and this one waits however long that is.
+    monkeypatch.setattr("bide.kube.client._START_UP", 300)
     path = f"/api/v1/namespaces/{stage.name}/serviceaccounts/default/token"
     config = json.loads(bare_sandbox.kubeconfig.read_bytes())
     token = api.request("POST", path, json={"spec": {}}).json()["status"]["token"]

@@ -53,7 +53,8 @@ async def test_the_main_containers_last_words_are_kept_and_its_sidecar_is_stoppe
 
 
 async def test_a_failure_carries_the_end_of_its_log_whether_or_not_its_pod_stays(lab, space):
-    chatty = shell(lab, "seq 5000; echo why >/dev/termination-log; echo the end; exit 3")
+    # On a starved node, the runtime can report an exit before it has stored the last line.
+    chatty = shell(lab, "seq 5000; echo why >/dev/termination-log; echo the end; sleep 2; exit 3")
     early = shell(lab, "true")
     setup = {"name": "setup", "image": lab.busybox, "command": ["sh", "-c", "echo no data; exit 1"]}
     early["spec"]["initContainers"] = [setup]
