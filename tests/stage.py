@@ -81,8 +81,7 @@ class Stage:
         return self.api.get("pods", name, self.name)
 
     def is_ended(self, name):
-        pod = self.get(name)
-        return pod is not None and pod["spec"].get("activeDeadlineSeconds") == 1
+        return self.get(name)["spec"].get("activeDeadlineSeconds") == 1
 
     def is_going(self, name):
         pod = self.get(name)

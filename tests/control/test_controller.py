@@ -53,7 +53,16 @@ async def outlast_a_slow_node(server, stage):
     await marked(stage, "slow")
     pod = stage.get("slow")
     server.client.clock.skip(3601)
-    await until(lambda: stage.is_going("slow") or stage.is_ended("slow"), 30)
+
+    def is_dealt_with():
+        now = stage.get("slow")  # read once, as it may go at any moment
+        return (
+            not now
+            or "deletionTimestamp" in now["metadata"]
+            or "activeDeadlineSeconds" in now["spec"]
+        )
+
+    await until(is_dealt_with, 30)
     return pod
 
 
