@@ -32,6 +32,7 @@ def grants(text):
     }
 
 
+@pytest.mark.soak
 def test_all_of_it_applies_and_its_pods_pass_restricted_and_land_on_two_nodes(sandbox):
     api = api_of(sandbox)
     text = printed("-n", "default", "--gate", "--connector", "--set=pull_grace=1h")
@@ -90,6 +91,7 @@ def test_outside_the_served_namespaces_it_may_touch_only_two_objects_by_name():
 
 
 @pytest.mark.parametrize(("where", "place"), [("-na", "a"), ("-A", None)])
+@pytest.mark.soak
 def test_an_observer_may_write_only_events(where, place):
     granted = grants(printed(where, "--observe"))
 
@@ -123,6 +125,7 @@ def test_the_connector_is_closed_to_all_but_propeller_by_default():
     assert "flytepropeller" in peer["podSelector"]["matchExpressions"][0]["values"]
 
 
+@pytest.mark.soak
 def test_a_namespace_of_the_users_is_neither_labelled_nor_deleted():
     text = printed("-n", "a", "--bide-namespace=123")
 
@@ -130,6 +133,7 @@ def test_a_namespace_of_the_users_is_neither_labelled_nor_deleted():
     assert objects(text, "Deployment")[0]["metadata"]["namespace"] == "123"
 
 
+@pytest.mark.soak
 def test_the_policy_reaches_the_pod_however_it_is_saved_and_a_change_replaces_the_pods(tmp_path):
     def with_policy(content, *flags):
         (file := tmp_path / "policy.toml").write_bytes(content)
@@ -145,6 +149,7 @@ def test_the_policy_reaches_the_pod_however_it_is_saved_and_a_change_replaces_th
     assert pod_of(clean)["metadata"] != pod_of(changed)["metadata"]
 
 
+@pytest.mark.soak
 def test_of_flytes_configuration_only_what_bide_reads_is_copied(tmp_path):
     (file := tmp_path / "flyte.yaml").write_text(
         "database: {postgres: {password: sesame}}\n"
@@ -182,6 +187,7 @@ def test_a_users_text_is_not_expanded_by_the_kubelet():
         (["--flyte-config=absent.yaml"], "absent.yaml: No such file"),
     ],
 )
+@pytest.mark.soak
 def test_a_wrong_flag_is_named_and_nothing_is_printed(flags, words):
     done = bide("manifests", "-n", "a", *flags)
 

@@ -84,6 +84,7 @@ async def test_a_role_alone_suffices_and_any_verb_taken_from_it_is_named(
     assert taken >= 5
 
 
+@pytest.mark.soak
 def test_the_server_names_all_that_is_missing_at_once_and_does_nothing(api, stage, install):
     installed = install("--observe")
     flags = ["serve", f"--kubeconfig={installed.kubeconfig}", "-n", f"{stage.name},default"]
@@ -104,6 +105,7 @@ def test_the_server_names_all_that_is_missing_at_once_and_does_nothing(api, stag
     assert not api.list("leases", stage.name)
 
 
+@pytest.mark.soak
 async def test_namespaces_that_are_gone_cost_a_warning_and_one_question_each(
     stage, install, monkeypatch, caplog
 ):

@@ -162,6 +162,7 @@ def test_a_plugin_that_makes_up_causes_cannot_make_series_without_end():
 
 
 @pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="this reads Linux's /proc")
+@pytest.mark.soak
 def test_only_the_flag_opens_a_port(bare_sandbox, stage):
     def ports(*flags):
         with Serve(bare_sandbox.kubeconfig, stage.name, flags=flags) as server:

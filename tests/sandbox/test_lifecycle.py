@@ -53,6 +53,7 @@ def test_a_bare_node_heartbeats_and_leaves_statuses_to_the_test(bare_sandbox):
         space.close()
 
 
+@pytest.mark.soak
 def test_pods_carry_on_through_an_outage_of_the_api_server(sandbox):
     kubectl(sandbox, "run", "outage", "--image=app:1", "--annotations=sandbox.bide/run-time=3s",
             "--restart=Never")  # fmt: skip

@@ -44,6 +44,7 @@ def test_no_row_stops_a_connector_that_another_row_needs(seed):
             assert [each for each in rows if each.has_outage == row.has_outage] == [row]
 
 
+@pytest.mark.soak
 def test_rows_are_chosen_by_name_and_an_unknown_one_is_refused():
     def run(*names):
         argv = [sys.executable, "-m", "benchmarks.survival", "--list", *names]

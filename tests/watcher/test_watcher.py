@@ -282,6 +282,7 @@ def test_a_server_whose_clock_is_wrong_keeps_the_clusters_time(bare_sandbox, sta
     assert stamp(began) <= event["firstTimestamp"] <= stamp(time.time() + 2)
 
 
+@pytest.mark.soak
 def test_replacements_are_counted_across_pods_and_restarts(stage, serve):
     """A node that cannot start the pod: two new pods, and then the cause."""
     stuck = waiting("CreateContainerError", "context deadline exceeded")
@@ -297,6 +298,7 @@ def test_replacements_are_counted_across_pods_and_restarts(stage, serve):
     assert "used up unknown_resubmits=2" in mark(stage.get("p"))["hint"]
 
 
+@pytest.mark.soak
 def test_observing_changes_nothing_and_says_what_it_would_do(api, stage, serve):
     stage.pod("hopeless", INVALID)
     stage.pod("stuck", waiting("CreateContainerError", "context deadline exceeded"))

@@ -94,6 +94,7 @@ async def ask(kubeconfig, namespace=None):
     return Inquiry(PLUGINS, READERS).answer(survey), client.calls
 
 
+@pytest.mark.soak
 def test_it_shows_each_labelled_namespace_and_no_other(cluster, api, tmp_path):
     one = team(api, "protect", policy='{"pull_grace": "5h"}')
     two, other = team(api, "observe"), team(api, "off", MISSING)
@@ -198,6 +199,7 @@ async def test_the_namespaces_policy_counts_only_with_a_label_that_can_be_read(c
 
 
 @pytest.mark.parametrize("everywhere", [True, False])
+@pytest.mark.soak
 def test_a_watch_follows_the_labels(cluster, api, everywhere):
     one, two = team(api, "protect"), team(api, None, MISSING)
     grants = [(None, ["namespaces"]), (one.name, ["*"]), (two.name, ["*"])]

@@ -74,6 +74,7 @@ def test_other_commands_load_none_of_it():
     assert "why" not in done.stderr
 
 
+@pytest.mark.soak
 def test_yaml_and_json_say_the_same(cluster, stage):
     stage.pod("p", running())
     stage.report("p", phase="Succeeded")
@@ -116,6 +117,7 @@ def test_it_works_through_kubectl_with_its_flags(cluster, stage, tmp_path, words
         (["--context", "nope"], "cannot load credentials"),
     ],
 )
+@pytest.mark.soak
 def test_a_mistake_is_named(cluster, stage, words, complaint):
     stage.pod("p", THROTTLED)
     done = attempt(cluster.kubeconfig, "-n", stage.name, *words)
@@ -124,6 +126,7 @@ def test_a_mistake_is_named(cluster, stage, words, complaint):
     assert complaint in done.stderr
 
 
+@pytest.mark.soak
 def test_pods_alone_are_enough_and_what_is_missing_is_said(cluster, stage, tmp_path):
     stage.pod("p", THROTTLED)
     kubectl = [cluster.bin / "kubectl", "-n", stage.name, "create"]
