@@ -38,7 +38,25 @@ def parts(case):
     return subject, [each for each in others if each["kind"] == "Event"]
 
 
-PODS = {f"case-{n}": case for n, case in enumerate(CASES) if parts(case)[0]["kind"] == "Pod"}
+def can_be_restored(subject):
+    """The API server drops a volume of an image, as that feature is off by default."""
+    volumes = subject.get("spec", {}).get("volumes", ())
+    return subject["kind"] == "Pod" and not any("image" in volume for volume in volumes)
+
+
+PODS = {f"case-{n}": case for n, case in enumerate(CASES) if can_be_restored(parts(case)[0])}
+RESTARTING = ("CrashLoopBackOff", "RestartingAllContainers")
+# kubectl does not print a container's own restart policy, so its exit is taken for the pod's end.
+ABOUT_TO_RESTART = {
+    f"source-restart-{name}"
+    for name in (
+        "container-always",
+        "container-on-failure",
+        "init-rule",
+        "rule-matches",
+        "rule-not-in",
+    )
+}
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +134,7 @@ def events_behind(pod):
         waiting = each["state"].get("waiting", {})
         if waiting.get("reason") == "ImageInspectError":
             yield {"reason": "InspectFailed", "message": waiting.get("message", "")}
-        elif (said := waiting.get("message")) and waiting["reason"] != "CrashLoopBackOff":
+        elif (said := waiting.get("message")) and waiting["reason"] not in RESTARTING:
             is_pull = re.search("Pull|Registry|Signature", waiting["reason"])
             lead = f'Failed to pull image "{images[each["name"]]}"' if is_pull else "Error"
             yield {"reason": "Failed", "message": f"{lead}: {said}"}
@@ -136,8 +154,8 @@ def by_pod(reports):
 @pytest.fixture
 def differences(explain):
     """How many pods a printed text shows, and the cases that get another action as objects."""
-    whole = explain(json.dumps([case["input"] for case in PODS.values()]))
-    actions = {name: report["action"] for name, report in zip(PODS, whole, strict=True)}
+    # One by one, as cases that share a pod's UID would otherwise share their Events.
+    actions = {name: explain(json.dumps(case["input"]))[0]["action"] for name, case in PODS.items()}
 
     def compare(text):
         printed = by_pod(explain(text))
@@ -152,8 +170,8 @@ def test_a_description_gets_the_action_of_its_object(kubectl, differences):
     # A web page that shows it outside a code block leaves one space between words.
     flattened = "\n".join(" ".join(line.split()) for line in described.splitlines())
 
-    assert differences(described) == (len(PODS), set())
-    assert differences(flattened) == (len(PODS), set())
+    assert differences(described) == (len(PODS), ABOUT_TO_RESTART)
+    assert differences(flattened) == (len(PODS), ABOUT_TO_RESTART)
 
 
 @pytest.mark.parametrize("words", ["get events", "get events -A", "get events -o wide", "events"])
