@@ -164,6 +164,8 @@ def test_a_fan_out_of_100_outlasts_four_minutes_of_429_and_runs_each_task_once(l
     assert log.most_live(lambda pod: pod["metadata"]["name"]) == 1
     waits = bide_events(lab.api, served, "BideWait")
     assert {event["message"].split(": ")[1] for event in waits} == {"pull-throttled"}
+    # On a new node, the kubelet's own limit holds up the executor's image too.
+    waits = [event for event in waits if "container main " in event["message"]]
     # One Event a pod. On a slow node the last pods first pull after the registry has opened.
     assert 50 < len(waits) == len({event["involvedObject"]["uid"] for event in waits})
     assert [mark(pod) for pod in observed_log.pods()] == [{}, {}]
