@@ -59,7 +59,7 @@ async def outlast_a_slow_node(server, stage):
         return (
             not now
             or "deletionTimestamp" in now["metadata"]
-            or "activeDeadlineSeconds" in now["spec"]
+            or now["spec"].get("activeDeadlineSeconds") == 1
         )
 
     await until(is_dealt_with, 30)
