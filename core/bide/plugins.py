@@ -6,6 +6,7 @@ A hook may leave out arguments that it does not need. Hooks grow only by gaining
 import argparse
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from functools import cache, partial
+from itertools import takewhile
 from typing import Any
 
 import pluggy
@@ -168,12 +169,16 @@ def task_of(
 
 
 def rules_of(plugins: pluggy.PluginManager) -> list[Rule]:
-    """Each `bide_diagnose`, in the order of asking. Pluggy's call costs more than most rules do."""
+    """Each plugin's `bide_diagnose`, in the order of asking. A judge asks bide's own rules last.
+
+    Pluggy's call costs more than most rules do.
+    """
     hook = plugins.hook.bide_diagnose
     rules = hook.get_hookimpls()[::-1]
     if any(rule.wrapper or rule.hookwrapper or not rule.argnames for rule in rules):
         return [lambda observation: hook(observation=observation)]
-    return [rule.function for rule in rules]
+    asked = takewhile(lambda rule: not isinstance(rule.plugin, _BuiltIn), rules)
+    return [rule.function for rule in asked]
 
 
 def first_answer(

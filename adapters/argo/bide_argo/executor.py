@@ -58,14 +58,18 @@ def diagnose(observation: Observation) -> Diagnosis | None:
     """The executor's own fault, unless the user's code failed too or the platform ended the pod."""
     if not (pod := observation.pod):
         return None
-    statuses = pod.status.container_statuses
-    if not [each for each in statuses if (ended := each.state.terminated) and ended.exit_code]:
-        return None
+    for each in pod.status.container_statuses:
+        if (ended := each.state.terminated) and ended.exit_code:
+            return _diagnose_exits(observation, pod)
+    return None
+
+
+def _diagnose_exits(observation: Observation, pod: Pod) -> Diagnosis | None:
     if unstarted := _as_if_unstarted(pod):
         return diagnose_builtin(replace(observation, pod=unstarted))
     if lost := _resource_out_of_reach(observation, pod):
         return lost
-    for status in statuses:
+    for status in pod.status.container_statuses:
         if (ended := status.state.terminated) and (found := diagnose_ending(status.name, ended)):
             task = pods.recognise(pod)
             failed = (s.name for s in pod.statuses if (t := s.state.terminated) and t.exit_code)

@@ -24,7 +24,7 @@ _NODES_TRIED = re.compile(r"0/([0-9]{1,9}) nodes are available")
 def question_of(pod: Pod, now: float) -> Question | None:
     """What the Nodes could tell of this pod. Of a healthy one, nothing."""
     if node := pod.spec.node_name:
-        if (due := epoch(pod.metadata.deletion_timestamp)) is not None and due <= now:
+        if (deleted := pod.metadata.deletion_timestamp) and (due := epoch(deleted)) <= now:
             return node, due
         # When a node falls silent, the control plane marks its pods as not ready.
         ready = pod.condition("Ready") if pod.status.phase == "Running" else None

@@ -151,7 +151,7 @@ class NodeQuestions:
 
     def facts(self, key: str, pod: Pod, now: float) -> NodeFacts | None:
         """What the Nodes say of this key's pod. With None, the key comes up when that is known."""
-        if (due := epoch(pod.metadata.deletion_timestamp)) and now < due:
+        if (deleted := pod.metadata.deletion_timestamp) and now < (due := epoch(deleted)):
             self._work.add_at(key, due)
         if (question := question_of(pod, now)) is None:
             if self._by_key:

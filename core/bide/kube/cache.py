@@ -129,11 +129,21 @@ class _Feed(Generic[T]):
         for view in self._up_to_date():
             view.end_listing()
 
-    def put(self, item: T | Unreadable) -> None:
-        self._hand_on(False, item)
+    def put(self, item: T | Unreadable, gone: bool = False) -> None:
+        namespace = self._scope or item.metadata.namespace
+        if (view := self._views.get(namespace)) is None:
+            return
+        if namespace in self._late:
+            self._late[namespace][1].append((gone, item))
+        elif namespace in self._listed_at and _version(item) <= self._listed_at[namespace]:
+            return
+        elif gone:
+            view.remove(item)
+        else:
+            view.put(item)
 
     def remove(self, item: T | Unreadable) -> None:
-        self._hand_on(True, item)
+        self.put(item, gone=True)
 
     def connected(self, after_outage: bool) -> None:
         self._is_connected, self._refusal = True, None
@@ -148,19 +158,6 @@ class _Feed(Generic[T]):
     def _up_to_date(self) -> list[View[T]]:
         return [view for namespace, view in self._views.items() if namespace not in self._late]
 
-    def _hand_on(self, gone: bool, item: T | Unreadable) -> None:
-        namespace = self._scope or item.metadata.namespace
-        if (view := self._views.get(namespace)) is None:
-            return
-        if late := self._late.get(namespace):
-            late[1].append((gone, item))
-        elif (listed_at := self._listed_at.get(namespace)) and _version(item) <= listed_at:
-            return
-        elif gone:
-            view.remove(item)
-        else:
-            view.put(item)
-
     async def _catch_up(self, namespace: str, view: View[T]) -> None:
         held_back = self._late[namespace][1]
 
@@ -173,7 +170,7 @@ class _Feed(Generic[T]):
         del self._late[namespace]
         self._listed_at[namespace] = int(version) if version.isdecimal() else 0
         for gone, item in held_back:
-            self._hand_on(gone, item)
+            self.put(item, gone)
         if self._is_connected:
             view.connected(False)
 

@@ -7,6 +7,7 @@ that is ten times as deep as Python's stack.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ from bide.kube.client import ApiError
 from bide.verdicts.objects import UNREADABLE, Fields, Metadata, Status
 
 _DEEPEST = 64
+_TYPE, _TYPE_AND_OBJECT = attrgetter("type"), attrgetter("type", "object")
 _TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}]')
 
 
@@ -105,9 +107,8 @@ class Decoder(Generic[T]):
         """The type and object of each line of a watch. A line of type ERROR raises."""
         with suppress(*UNREADABLE):  # a bookmark or an error has another shape, too
             changes = self._read_changes(lines)
-            types = [change.type for change in changes]
-            if "ERROR" not in types:
-                return zip(types, [change.object for change in changes], strict=True)
+            if "ERROR" not in map(_TYPE, changes):
+                return map(_TYPE_AND_OBJECT, changes)
         return self._changes_one_by_one(lines)
 
     def _changes_one_by_one(

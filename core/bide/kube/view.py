@@ -112,7 +112,7 @@ class View(Mapping[str, T]):
     def add_listener(self, listener: Listener[T]) -> None:
         """Tell the listener of every object that there is, and then of each change."""
         self._listeners += (listener,)
-        self._is_compared |= listener.compares
+        self._is_compared = any(each.compares for each in self._listeners)
         if len(self._listeners) == 1:
             self.on_demand(1)
         for item in self.values():
@@ -122,6 +122,7 @@ class View(Mapping[str, T]):
         """Tell the listener no more. After the last one, the view is emptied."""
         before = self._listeners
         self._listeners = tuple(each for each in before if each is not listener)
+        self._is_compared = any(each.compares for each in self._listeners)
         if before and not self._listeners:
             self.on_demand(0)
             self.disconnected(None)
@@ -145,8 +146,9 @@ class View(Mapping[str, T]):
             self._drop(uid)
 
     def put(self, item: T | Unreadable) -> None:
-        source = self.source
-        self._unlisted.discard(uid := item.metadata.uid)
+        source, uid = self.source, item.metadata.uid
+        if self._unlisted:
+            self._unlisted.discard(uid)
         if isinstance(item, Unreadable):
             return self._pass_over(item, f"it cannot be read: {item.why}")
         if source.trim:

@@ -63,7 +63,7 @@ class Meter:
 
     def judged(self, task: str, verdict: Verdict, *, counts: bool = True) -> None:
         """The task now has this verdict. With `counts`, a new one is counted as reached."""
-        tally = self.tally(verdict)
+        tally = self.tallies.get((verdict.cause, verdict.action)) or self.tally(verdict)
         if (before := self._tally_of.get(task)) is not tally:
             now = self._now()
             if before:

@@ -4,8 +4,6 @@ Stopping a clock, and not resetting it, keeps two promises. A pod whose trouble 
 does not wait for ever. And a moment's trouble this morning does not fail it at once tonight.
 """
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
 from bide.verdicts.diagnosis import Diagnosis, excerpt
@@ -69,19 +67,17 @@ def began(diagnosis: Diagnosis, pod: Pod, now: float) -> float:
     return min(now, since)
 
 
-def _spells_of_work(pod: Pod, now: float) -> Iterator[tuple[float, float]]:
+def _spells_of_work(pod: Pod, now: float) -> list[tuple[float, float]]:
     """The start and end of each init container's run, and of each run before a restart."""
-    inits = len(pod.status.init_container_statuses)
-    for place, status in enumerate(pod.statuses):
+    spells, inits = [], pod.status.init_container_statuses
+    for status in inits + pod.status.container_statuses:
         run = status.last_state.terminated if status.state.waiting else None
-        run = run or (status.state.terminated if place < inits else None)
-        if (
-            run
-            and not pod.is_sidecar(status.name)
-            and (end := epoch(run.finished_at))
-            and end <= now
-        ):
-            yield epoch(run.started_at) or 0.0, end
+        if status.state.terminated and not run and status in inits:
+            run = status.state.terminated
+        end = epoch(run.finished_at) if run and not pod.is_sidecar(status.name) else None
+        if run and end and end <= now:
+            spells.append((epoch(run.started_at) or 0.0, end))
+    return spells
 
 
 def _tries_again(pod: Pod, subject: str) -> bool:

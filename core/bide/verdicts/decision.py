@@ -14,6 +14,7 @@ MESSAGE_PREFIX = "bide: "
 
 Payer = Literal["nobody", "platform", "user"]
 _PAYERS: Mapping[Action, Payer] = {Action.RESUBMIT: "platform", Action.FAIL: "user"}
+_WITHOUT_DEADLINE = (Action.NONE, Action.WAIT)
 
 
 class History(Struct, frozen=True, gc=False):
@@ -62,11 +63,11 @@ def decide(diagnosis: Diagnosis, policy: Policy, history: History, now: float) -
     """Wait while the cause's grace lasts, then take its outcome if the budget allows."""
     cause, hint = diagnosis.cause, diagnosis.hint
     action, wait = cause.outcome, cause.wait
-    if action in (Action.NONE, Action.WAIT):
+    if action in _WITHOUT_DEADLINE:
         return Verdict(action, cause.name, diagnosis.evidence, hint, None)
     notes = []
     budget = getattr(policy, cause.budget)
-    if action is Action.RESUBMIT and history.spent.get(cause.budget, 0) >= budget:
+    if history.spent.get(cause.budget, 0) >= budget and action is Action.RESUBMIT:
         action, wait = Action.FAIL, cause.last_wait or wait
         notes.append(f"The task has used up {cause.budget}={budget}.")
     deadline = now if history.since is None else history.since

@@ -107,7 +107,8 @@ class Judge:
                 return _on_the_clusters_clock(found, seen), problems
             except Exception as error:
                 problems = (Transition.hook_failed("bide_diagnose", error),)
-        return _on_the_clusters_clock(diagnose_builtin(seen), seen), problems
+        own = diagnose_builtin(seen)
+        return _on_the_clusters_clock(own, seen) if seen.events else own, problems
 
     def weigh(
         self,
@@ -136,7 +137,7 @@ class Judge:
         if history.since is not None:
             since = task_since = history.since
         elif cause.routine and not (history.clocks.running or history.served):  # most pods
-            since = task_since = began(diagnosis, pod, now)
+            since = task_since = now if diagnosis.since is None else began(diagnosis, pod, now)
         else:
             if (clocks := history.clocks.after(diagnosis, pod, now)) is not history.clocks:
                 history = replace(history, clocks=clocks)

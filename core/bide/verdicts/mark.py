@@ -14,6 +14,7 @@ from bide.verdicts.objects import UNREADABLE, Pod
 VERDICT_ANNOTATION = "bide/verdict"
 IGNORE_ANNOTATION = "bide/ignore"
 FORMAT_VERSION = 1
+_NO = ("false", "no", "0")
 
 
 class Mark(msgspec.Struct, frozen=True, gc=False):
@@ -71,5 +72,5 @@ def read_mark(pod: Pod) -> Mark | None:
 def is_ignored(pod: Pod) -> bool:
     """Whether the pod has opted out, by annotation or label. Any value but a plain no counts."""
     meta = pod.metadata
-    value = meta.annotations.get(IGNORE_ANNOTATION, meta.labels.get(IGNORE_ANNOTATION))
-    return value is not None and value.strip().lower() not in ("false", "no", "0")
+    holder = meta.annotations if IGNORE_ANNOTATION in meta.annotations else meta.labels
+    return IGNORE_ANNOTATION in holder and holder[IGNORE_ANNOTATION].strip().lower() not in _NO

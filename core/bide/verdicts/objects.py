@@ -6,6 +6,7 @@ cycles, so they stay out of the garbage collector's sight.
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import overload
 
 from msgspec import DecodeError, Struct
 
@@ -15,6 +16,10 @@ UNREADABLE = (DecodeError, RecursionError, UnicodeError)
 CONDITION_TAINT = "node.kubernetes.io/"
 
 
+@overload
+def epoch(moment: datetime) -> float: ...
+@overload
+def epoch(moment: datetime | None) -> float | None: ...
 def epoch(moment: datetime | None) -> float | None:
     """Seconds since the epoch. A time without a zone is UTC, as everywhere in Kubernetes."""
     if moment is None:
@@ -252,6 +257,14 @@ class Pod(Fields, frozen=True):
         """Every container's status, in the order in which the kubelet starts them."""
         return self.status.init_container_statuses + self.status.container_statuses
 
+    @property
+    def has_bad_exit(self) -> bool:
+        """Whether any container has ended with a code other than 0."""
+        for status in self.status.init_container_statuses + self.status.container_statuses:
+            if (ended := status.state.terminated) and ended.exit_code:
+                return True
+        return False
+
     def waiting(self) -> Iterator[tuple[ContainerStatus, Waiting]]:
         for status in self.statuses:
             if status.state.waiting:
@@ -272,9 +285,10 @@ class Pod(Fields, frozen=True):
 
     def is_sidecar(self, name: str) -> bool:
         """Whether this is an init container that runs beside the others."""
-        return any(
-            c.name == name and c.restart_policy == "Always" for c in self.spec.init_containers
-        )
+        for container in self.spec.init_containers:
+            if container.name == name:
+                return container.restart_policy == "Always"
+        return False
 
 
 class Taint(Fields, frozen=True):

@@ -59,15 +59,18 @@ class Case:
         description = hash(pack((meta.labels, meta.annotations, meta.owner_references)))
         if description != self.description:
             self.description, self.task = description, None
-        if started := [s.name for s in pod.statuses if s.name not in known and s.has_started]:
+        started = []
+        for status in pod.statuses:
+            if status.name not in known and status.has_started:
+                started.append(status.name)
+        if started:
             self.note_starts(pod, started, shared)
 
     def note_starts(self, pod: Pod, started: list[str], shared: SharedClocks) -> None:
         """Remember that these containers have been reported as started."""
         if self.started.issuperset(started):
             return
-        own = {each.name for each in pod.spec.containers + pod.spec.init_containers}
-        own.update(status.name for status in pod.statuses)
+        own = {each.name for each in pod.spec.containers + pod.spec.init_containers + pod.statuses}
         new = {name if name in own else "" for name in started} - self.started
         if not pod.finished and shared.knows_run_of(pod):
             for name in new:

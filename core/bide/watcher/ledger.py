@@ -72,7 +72,7 @@ class Ledger:
         self._data: dict[str, dict[str, str]] = {}  # by the ConfigMap's name
 
     def entry(self, pod: Pod, task: Task) -> Entry:
-        return entry_in(self._data, pod, task)
+        return entry_in(self._data, pod, task) if self._data else _BLANK
 
     async def record(self, found: Judgement, served: dict[str, float]) -> str:
         """Note that the pod is about to be replaced. Noting the same pod twice counts once.

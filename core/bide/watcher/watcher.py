@@ -100,7 +100,9 @@ class Watcher(Controller):
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new:
-            self._yunikorn.on_change(uid := new.metadata.uid, new)
+            uid = new.metadata.uid
+            if new.spec.scheduler_name == SCHEDULER:
+                self._yunikorn.on_change(uid, new)
             if not (case := self._cases.get(uid)):
                 if new.finished and not self.ready.is_set() and not read_mark(new):
                     return  # it was over before we came
@@ -143,7 +145,7 @@ class Watcher(Controller):
             case.note_starts(pod, started, self._judge.shared)
         if (facts := self.nodes.facts(uid, pod, now)) is None:
             return
-        overtaken = self._yunikorn.is_overtaken(pod)
+        overtaken = pod.spec.scheduler_name == SCHEDULER and self._yunikorn.is_overtaken(pod)
         seen = Observation(pod, events, None, overtaken, self._outage_ended, case.roles, facts)
         found = self._judge.judge(seen, entry.history_of(pod, case.clocks), now, task)
         case.clocks = found.history.clocks
@@ -157,10 +159,10 @@ class Watcher(Controller):
             self._remove_leftover(pod, task, case, standing, now)
         elif not routine and task.owned and case.may_be_idle(pod):
             self._actions.find_idle(pod, task, case)
-        elif found.verdict.action is Action.NONE:
+        elif (action := found.verdict.action) is Action.NONE:
             if mark and mark.action is not Action.NONE:
                 self._actions.store(found, case, Outlook())
-        elif found.verdict.action is Action.WAIT:
+        elif action is Action.WAIT:
             self._wait(found, case, standing, now)
         elif not _only_deleted(found):  # an engine that aborts a run deletes pods by the thousand
             self._act(found, case, standing, now)

@@ -25,11 +25,10 @@ _URGENCY = (None, "fail_grace", "config_grace")
 
 def diagnose_start(pod: Pod, roles: Roles, events: tuple[Event, ...]) -> Diagnosis | None:
     """The trouble that a bound pod's status shows. Of several, the one that ends it soonest."""
-    troubles = [
-        _diagnose_container(pod, roles, status, waiting, events)
-        for status in pod.statuses
-        if (waiting := status.state.waiting) and not waiting.is_routine
-    ]
+    troubles = []
+    for status in pod.statuses:
+        if (waiting := status.state.waiting) and not waiting.is_routine:
+            troubles.append(_diagnose_container(pod, roles, status, waiting, events))
     return min(troubles, key=_urgency) if troubles else None
 
 

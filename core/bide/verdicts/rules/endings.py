@@ -115,7 +115,7 @@ def diagnose_ending(
     if (pod.status.reason or pod.status.message) and (found := _kubelets_word(pod)):
         return found
     roles = roles or roles_of(pod)
-    exits = bad_exits(pod, roles)
+    exits = bad_exits(pod, roles) if pod.has_bad_exit else []
     deleted = pod.metadata.deletion_timestamp is not None
     over = deleted or bool(exits) or pod.status.phase == "Failed"
     if found := _disruption(pod, over):

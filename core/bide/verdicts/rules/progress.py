@@ -72,4 +72,4 @@ def _last_step(pod: Pod) -> float | None:
             steps.append(ended.finished_at)
     if scheduled := pod.condition("PodScheduled"):
         steps.append(scheduled.last_transition_time)
-    return max(filter(None, map(epoch, steps)), default=None)
+    return max(map(epoch, filter(None, steps)), default=None)
