@@ -40,7 +40,8 @@ def permissions(where: str) -> list[tuple[str, Permission]]:
     """Each rule of an installation with every part, and the name of its part."""
     parser = argparse.ArgumentParser()
     serve.configure(parser)
-    args = parser.parse_args([where, "--gate", "--gate-service=bide-gate", "--connector"])
+    flags = ["--gate", "--mutate", "--gate-service=bide-gate", "--connector"]
+    args = parser.parse_args([where, *flags, "--argo-config-map=argo"])
     parts = parts_of(args, installed_plugins(), "bide")
     return [(part.name, rule) for part in parts for rule in part.permissions]
 

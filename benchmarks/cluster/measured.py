@@ -10,11 +10,11 @@ from tests.serving import Serve, free_port
 
 
 class Measured(Serve):
-    """The Watcher, the Gate, the Runner with Flyte's connector, Argo's Jobs, and the metrics."""
+    """The Watcher, both webhooks, the Runner with Flyte's connector, Argo's Jobs, the metrics."""
 
     def __init__(self, kubeconfig, *namespaces, **options):
         self._metrics = f"127.0.0.1:{free_port()}"
-        flags = ["--gate", f"--connector={free_port()}", f"--metrics={self._metrics}"]
+        flags = ["--gate", "--mutate", f"--connector={free_port()}", f"--metrics={self._metrics}"]
         super().__init__(kubeconfig, *namespaces, flags=flags, **options)
 
     def __exit__(self, *_):

@@ -68,7 +68,7 @@ def _start(lab: Lab, needed: Collection[str]) -> dict[str, Engine]:
     if FLYTE in needed or CONNECTOR in needed:
         from benchmarks.survival.on_flyte import OnFlyte, backend_settings  # loads flytekit
 
-        flyte = Flyte(lab, config=backend_settings())
+        flyte = Flyte(lab, config=backend_settings(lab))
         engines[FLYTE] = OnFlyte(flyte, through_connector=False)
         engines[CONNECTOR] = OnFlyte(flyte, through_connector=True)
     return engines

@@ -30,6 +30,8 @@ class Protection:
     policy: Mapping[str, str]
     # Further flags of `bide harden`.
     flags: tuple[str, ...] = ()
+    # For `Bide` tasks: whether a loop is a `map_task(connector=True)`, or a node for each item.
+    maps: bool = False
 
 
 class Run(Protocol):

@@ -73,7 +73,9 @@ def wrong_outcome(row: Row, record: Record) -> Iterator[str]:
         tries = sum(body.fate is Fate.BUG for body in record.bodies)
         if tries <= row.retries:
             yield f"its body was tried {tries} times, though it has {row.retries} retries"
-    steps = [body.step for body in record.bodies]
+    if row.first_attempt and record.pods != len(row.shape.bodies()):
+        yield f"it took {record.pods} pods for {len(row.shape.bodies())} bodies"
+    steps = list({body.key: body.step for body in record.bodies}.values())  # by their first runs
     if row.not_starved and WORK not in steps[steps.index(row.not_starved) :]:
         yield f"{row.not_starved} ran only after the whole loop had started"
     if row.keeps_logs and not any("the user's own bug" in log for log in record.logs):

@@ -6,16 +6,16 @@ import secrets
 import subprocess
 from collections.abc import Iterator
 
+from benchmarks.survival import compiled
 from benchmarks.survival.bodies import script
 from benchmarks.survival.engines import Ending, Phase, Protection
 from benchmarks.survival.shapes import NOTIFY, SLOT, WORK, Extras, Step, Workflow
 from bide.sandbox.programs import install
 from tests.lab.api import Json
-from tests.lab.argo import ENDED, GROUP, Argo
+from tests.lab.argo import CLI, ENDED, GROUP, Argo
 from tests.lab.images import BUSYBOX
 from tests.serving import BIDE
 
-_CLI = "argo-cli==4.0.4"
 _SHARED = "body"
 _KEY = {"parameters": [{"name": "key"}]}
 
@@ -23,7 +23,7 @@ _KEY = {"parameters": [{"name": "key"}]}
 class OnArgo:
     def __init__(self, argo: Argo) -> None:
         self.argo = argo
-        self.cli = install(_CLI) / "argo"
+        self.cli = install(CLI) / "argo"
 
     def namespace(self) -> str:
         return self.argo.namespace()
@@ -43,7 +43,7 @@ class OnArgo:
 
 
 class ArgoRun:
-    """The last of the documents is the Workflow, and any before it are its libraries."""
+    """The last of the documents is the Workflow or a CronWorkflow, and any others are libraries."""
 
     def __init__(
         self, engine: OnArgo, namespace: str, documents: list[Json], ceiling: int | None
@@ -56,6 +56,11 @@ class ArgoRun:
     def launch(self) -> None:
         for document in self._documents:
             self._name = self._argo.submit(self._namespace, document)
+        if self._documents[-1]["kind"] == "CronWorkflow":
+            lab, namespace = self._argo.lab, self._namespace
+            [first] = lab.wait_for(lambda: lab.api.list("workflows", namespace), 180, interval=1)
+            lab.api.patch("cronworkflows", self._name, namespace, {"spec": {"suspend": True}})
+            self._name = first["metadata"]["name"]
 
     def ending(self) -> Ending:
         workflow = self._argo.get(self._namespace, self._name)
@@ -96,7 +101,15 @@ def manifests(workflow: Workflow) -> list[Json]:
     if shape.shared_template == "library":
         library = _document("WorkflowTemplate", "library", {"templates": leaves})
         return [library, _document("Workflow", name, spec | {"templates": templates})]
-    return [_document("Workflow", name, spec | {"templates": templates + leaves})]
+    spec["templates"] = templates + leaves
+    compilers = {"kubeflow": compiled.kubeflow, "metaflow": compiled.metaflow}
+    spec = compilers[shape.form](workflow) if shape.form in compilers else spec
+    if shape.form in ("reference", "metaflow"):
+        referring = _document("Workflow", name, {"workflowTemplateRef": {"name": "library"}})
+        return [_document("WorkflowTemplate", "library", spec), referring]
+    if shape.form == "cron":
+        return [_document("CronWorkflow", name, {"schedules": ["* * * * *"], "workflowSpec": spec})]
+    return [_document("Workflow", name, spec)]
 
 
 def _document(kind: str, name: str, spec: Json) -> Json:

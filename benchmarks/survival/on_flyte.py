@@ -1,6 +1,7 @@
 """The table's workflows on Flyte, as native tasks or `Bide` tasks, and Flyte's own commands."""
 
 import secrets
+import socket
 import threading
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,15 @@ from benchmarks.survival import flyte_body
 from benchmarks.survival.bodies import script
 from benchmarks.survival.engines import Ending, Phase, Protection
 from benchmarks.survival.shapes import NOTIFY, SLOT, WORK, Extras, Step, Workflow
-from tests.flyte.connecting import documented_backend
+from tests.deploy.installed import HOME
+from tests.flyte.connecting import PORT, documented_backend
 from tests.lab.api import Json
+from tests.lab.cluster import Lab
 from tests.lab.flyte import Flyte
 from tests.lab.flyte_backend import GRPC_PORT
 from tests.lab.flyte_execution import DOMAIN, Execution
 from tests.lab.images import BUSYBOX, image_root, place
+from tests.lab.servers import Listener, relay
 
 SPOT_TOLERATION = {"key": "spot", "operator": "Exists"}
 
@@ -31,17 +35,31 @@ _PHASES = {
     "ABORTED": Phase.STOPPED,
 }
 _VERSION = "1"
+_REAL = "from flytekit.bin.entrypoint import execute_task_cmd as run; run()"
 # A shell cannot read the task's inputs. A map gives the item's index in a variable, and any other
 # node has it in its name, which is in the paths among the arguments.
 _STAND_IN = rf"""#!/bin/sh
-item=${{FLYTE_K8S_ARRAY_INDEX:-$(echo "$*" | sed 's/.*-item\([0-9]*\).*/\1/')}}
+case "$*" in
+  --help) exit ;;
+  *fan_out.resolver*) exec python -c '{_REAL}' "$@" ;;
+esac
+item=${{FLYTE_K8S_ARRAY_INDEX:-$(echo "$*" | sed 's/.*[-/]item\([0-9][0-9]*\).*/\1/')}}
 {script("$BODY_URL-$item")}
 """
 
 
-def backend_settings() -> Json:
-    """Flyte's defaults, with the manual's route to the connector and a toleration for spot."""
-    settings = documented_backend()
+def backend_settings(lab: Lab) -> Json:
+    """Flyte's defaults, with the manual's route to the connector and a toleration for spot.
+
+    The route leads to a process of bide's if one listens, and otherwise to its pods' Service.
+    """
+
+    def connect() -> socket.socket:
+        if lab.is_listening(PORT) or not (found := lab.api.get("services", "bide-connector", HOME)):
+            return lab.connect(PORT)
+        return lab.connect(PORT, found["spec"]["clusterIP"])
+
+    settings = documented_backend(Listener(lab.socket, "127.0.0.1", relay(connect)).port)
     settings["plugins"]["k8s"] = {"interruptible-tolerations": [SPOT_TOLERATION]}
     return settings
 
@@ -56,7 +74,7 @@ class OnFlyte:
         self.flyte, self._through_connector = flyte, through_connector
         address = f"127.0.0.1:{flyte.lab.forward(GRPC_PORT)}"
         self._config = Config.for_endpoint(address, insecure=True)
-        self._light, self._with_flytekit = _push_images(flyte)
+        self._light, self._with_flytekit, self._with_both = _push_images(flyte)
 
     def namespace(self) -> str:
         return self.flyte.namespace()
@@ -69,6 +87,8 @@ class OnFlyte:
     ) -> "FlyteRun":
         project, name = namespace.removesuffix(f"-{DOMAIN}"), f"survival.w{secrets.token_hex(3)}"
         settings = SerializationSettings(ImageConfig.auto(img_name=self._light), project, DOMAIN)
+        if protection and protection.maps:
+            workflow.images = {**workflow.images, WORK: self._with_both}
         with self._compiling:
             built = _Builder(workflow, protection, self._through_connector).build(name)
             remote = FlyteRemote(self._config)
@@ -76,9 +96,10 @@ class OnFlyte:
             remote.client._channel.close()  # left open, it pings the server until that complains
         shape = workflow.shape
         cap = shape.cap if len(shape.steps) == 1 else None
-        # A loop through the connector has a node for each item, and no `concurrency` of its own.
-        unrolled = bool(protection) and self._through_connector
-        return FlyteRun(self.flyte, project, name, cap, cap if unrolled else None)
+        # The user's cap is then the execution's, which a map's items would fill if they could.
+        is_connected = protection and self._through_connector
+        limit = (shape.cap if protection.maps else cap) if is_connected else None
+        return FlyteRun(self.flyte, project, name, cap, limit)
 
 
 class FlyteRun:
@@ -132,6 +153,7 @@ class _Builder:
     ) -> None:
         self._workflow, self._protection = workflow, protection
         self._through_connector = bool(protection) and through_connector
+        self._maps = bool(protection and protection.maps)
 
     def build(self, name: str) -> Any:
         built = self._group(name, self._workflow.shape.steps, "")
@@ -157,7 +179,10 @@ class _Builder:
                 yield group.add_entity(self._group(name, step.steps, prefix + inner))
             return
         task = self._task(f"{group.name}.{step.name}", step, prefix)
-        if step.width == 1 or self._through_connector:  # the items of a map would be native pods
+        if step.width > 1 and self._maps:
+            mapped = bide_flyte.map_task(task, self._workflow.shape.cap, connector=True)
+            yield group.add_entity(mapped, item=list(range(step.width)))
+        elif step.width == 1 or self._through_connector:  # the items of a map would be native pods
             for item in range(step.width):
                 node = group.add_entity(task, item=item)
                 yield node.with_overrides(node_name=f"{step.name}-item{item}")
@@ -169,14 +194,14 @@ class _Builder:
     def _task(self, name: str, step: Step, prefix: str) -> Any:
         workflow, policy = self._workflow, self._protection.policy if self._protection else {}
         cpu = f"{SLOT * workflow.shape.slots_per_pod}m"
+        url, retries = (
+            f"{workflow.url}/{prefix}{step.name}",
+            workflow.retries * (step.name != NOTIFY),
+        )
         task = flytekit.task(
             flyte_body.body.task_function,
             task_config=bide_flyte.Bide(**policy) if self._through_connector else None,
-            container_image=workflow.images[step.name],
-            environment={"BODY_URL": f"{workflow.url}/{prefix}{step.name}"},
-            requests=flytekit.Resources(cpu=cpu, mem="20Mi"),
-            limits=flytekit.Resources(cpu="1", mem="500Mi"),
-            retries=0 if step.name == NOTIFY else workflow.retries,
+            **flyte_body.options(workflow.images[step.name], url, cpu, retries, is_item=self._maps),
             interruptible=workflow.extras.on_spot or None,
             pod_template=_pod_template(workflow.extras) if step.name == WORK else None,
         )
@@ -195,19 +220,20 @@ def _pod_template(extras: Extras) -> flytekit.PodTemplate | None:
     return flytekit.PodTemplate(pod_spec=spec) if inits else None
 
 
-def _push_images(flyte: Flyte) -> tuple[str, str]:
-    """A light image, in which a shell script stands for flytekit's start, and one with flytekit.
+def _push_images(flyte: Flyte) -> tuple[str, str, str]:
+    """A light image, in which a shell script stands for flytekit's start, and two with flytekit.
 
-    Python and flytekit take seconds of processor time to start, which two cores cannot spare.
+    Python and flytekit take seconds of processor time to start, which two cores cannot spare. So
+    in the last image, flytekit runs only the task that makes the items of a map.
     """
-    with image_root() as root:
-        (root / "bin").mkdir()
+    lab = flyte.lab
+    with image_root() as stand_in, image_root() as code:
+        (stand_in / "usr/bin").mkdir(parents=True)
         for program in ("pyflyte-execute", "pyflyte-map-execute"):
-            (root / "bin" / program).write_text(_STAND_IN)
-            (root / "bin" / program).chmod(0o755)
-        light = flyte.lab.push_image(f"light:{secrets.token_hex(3)}", root)
-    with image_root() as root:
+            (stand_in / "usr/bin" / program).write_text(_STAND_IN)
+            (stand_in / "usr/bin" / program).chmod(0o755)
         module = Path(*flyte_body.__name__.split(".")).with_suffix(".py")
-        place(flyte_body.__file__, root / "root" / module)
-        name = f"task:{secrets.token_hex(3)}"
-        return light, flyte.lab.push_image(name, root, base=flyte.image)
+        place(flyte_body.__file__, code / "root" / module)
+        real = lab.push_image(f"task:{secrets.token_hex(3)}", code, base=flyte.image)
+        light = lab.push_image(f"light:{secrets.token_hex(3)}", stand_in)
+        return light, real, lab.push_image(f"task:{secrets.token_hex(3)}", stand_in, base=real)

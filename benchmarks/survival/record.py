@@ -28,6 +28,8 @@ class Record:
     # The most pods that one run had at once, and the most that it was allowed.
     most_pods: int = 0
     ceiling: int | None = None
+    # How many pods there were in all.
+    pods: int = 0
     # The pods that were still waiting to start, minutes after the end.
     left_behind: list[str] = field(default_factory=list)
     # The log of each failed pod that could still be read then, if the row asks for them.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from benchmarks.survival.engines import Phase
-from benchmarks.survival.faults import ApiDown, Bug, Fault
+from benchmarks.survival.faults import ApiDown, Bug, Fault, MutatorDown
 from benchmarks.survival.shapes import Shape
 
 ARGO, FLYTE = "argo", "flyte"
@@ -27,6 +27,14 @@ class Row:
     policy: Mapping[str, str] = field(default_factory=dict)
     # Further flags of `bide harden`.
     flags: tuple[str, ...] = ()
+    # Whether the user does nothing, and leaves it to bide's pods, which have the Mutator.
+    unedited: bool = False
+    # Further flags of bide's server.
+    serve: tuple[str, ...] = ()
+    # For `Bide` tasks: whether a loop is a `map_task(connector=True)`.
+    maps: bool = False
+    # Whether each body must succeed in its first pod.
+    first_attempt: bool = False
     # The cause that the run must fail with, where that is the policy's doing and no fault's.
     fails_with: str = ""
     # The most seconds that the run may take with bide, where being quick is the point.
@@ -44,7 +52,8 @@ class Row:
         shape = self.shape.name + (f"-retries{self.retries}" if self.retries else "")
         faults = [fault.name for fault in self.faults] or ["healthy"]
         options = [self.then.replace(" --", "-"), *self.policy]
-        options += [flag.removeprefix("--").replace("=", "") for flag in self.flags]
+        options += ["unedited"] * self.unedited + ["mapped"] * self.maps
+        options += [x.removeprefix("--").replace("=", "") for x in (*self.flags, *self.serve)]
         return "/".join(filter(None, [self.engine, shape, "+".join(faults), *options]))
 
     @property
@@ -77,6 +86,12 @@ class Row:
     @property
     def raises(self) -> bool:
         return any(isinstance(fault, Bug) for fault in self.faults)
+
+    @property
+    def shares_the_installation(self) -> bool:
+        """Whether the pods of the one `bide serve -A` serve it, and no server of its own."""
+        is_disturbed = self.serve or any(isinstance(x, ApiDown | MutatorDown) for x in self.faults)
+        return (self.unedited or self.engine == CONNECTOR) and not is_disturbed
 
     @property
     def has_outage(self) -> bool:

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -19,6 +20,7 @@ from benchmarks.survival.faults import (
     Meshed,
     MissingImage,
     MissingSidecar,
+    MutatorDown,
     QuotaFull,
     QuotaPaused,
     QuotaTooSmall,
@@ -32,13 +34,19 @@ from benchmarks.survival.row import ARGO, CONNECTOR, FLYTE, Row
 from benchmarks.survival.shapes import (
     BESIDE,
     CHAIN,
+    CRON,
     DAG,
     EXIT,
     GANGS,
+    KUBEFLOW,
     LIBRARY,
     MAP,
+    MAP_AND_CHAIN,
+    MAP_OF_40,
+    METAFLOW,
     NESTED,
     PARENT,
+    REFERENCE,
     SHARED_EXIT,
     SINGLE,
     WIDE_MAP,
@@ -94,8 +102,8 @@ def _on_argo() -> Iterator[Row]:
     yield _row(ARGO, NESTED, Bug(), then="retry")
     yield _row(ARGO, DAG, Bug(), then="resubmit --memoized")
     yield _row(ARGO, DAG, Bug(step="merge"), then="retry")
-    # Argo runs again what has a retry strategy and comes before the last step, if that one failed.
-    yield _row(ARGO, CHAIN, Bug(step="merge"), then="resubmit --memoized", open_until=14)
+    # Without the Mutator, Argo runs again a hardened step that comes before the last one.
+    yield _row(ARGO, CHAIN, Bug(step="merge"), then="resubmit --memoized", serve=("--mutate",))
     yield _row(ARGO, DAG, Suspended())
     yield _row(ARGO, EXIT, Stopped("stop"))
     yield _row(ARGO, MAP, Throttled(math.inf), Stopped("stop"))
@@ -114,7 +122,7 @@ def _on_argo() -> Iterator[Row]:
         policy={"pull_grace": "1m"},
         fails_with="pull-throttled",
     )
-    yield _row(ARGO, SHARED_EXIT, Evicted(), open_until=14)
+    yield _row(ARGO, SHARED_EXIT, Evicted())
 
 
 def _on_flyte() -> Iterator[Row]:
@@ -124,8 +132,22 @@ def _on_flyte() -> Iterator[Row]:
     yield _row(FLYTE, CHAIN, Bug(), then="relaunch")
     yield _row(FLYTE, DAG, Bug(), then="recover")
     yield _row(FLYTE, MAP, Throttled(math.inf), Stopped("abort"))
-    yield _row(FLYTE, MAP, Throttled(900), open_until=14)
-    yield _row(FLYTE, MAP, Evicted(4), open_until=14)
+
+
+def _with_nothing_edited() -> Iterator[Row]:
+    unedited = partial(_row, unedited=True)
+    for shape in (CHAIN, LIBRARY, REFERENCE, CRON, KUBEFLOW, METAFLOW):
+        yield unedited(ARGO, shape, Evicted())
+    yield unedited(ARGO, REFERENCE, Throttled(45), Evicted(), retries=1)
+    yield unedited(ARGO, REFERENCE, Bug(step="merge"), then="resubmit --memoized")
+    yield unedited(FLYTE, MAP, Throttled(900), first_attempt=True)
+    slow = ("--actions-per-minute=1",)
+    yield unedited(FLYTE, MAP_OF_40, Throttled(900), first_attempt=True, serve=slow)
+    yield unedited(FLYTE, MAP, Throttled(240), Evicted(2), retries=2)
+    yield unedited(FLYTE, MAP, MissingImage(), within=_PROMPTLY)
+    for engine in (ARGO, FLYTE):
+        yield unedited(engine, CHAIN, MutatorDown())
+        yield unedited(engine, CHAIN, MutatorDown(frozen=True))
 
 
 def _through_the_connector() -> Iterator[Row]:
@@ -145,6 +167,8 @@ def _through_the_connector() -> Iterator[Row]:
     yield _row(CONNECTOR, SINGLE, Bug(), retries=1, keeps_logs=True)
     yield _row(CONNECTOR, CHAIN, Bug(), then="recover")
     yield _row(CONNECTOR, WIDE_MAP, QuotaFull(seconds=math.inf), Stopped("abort"))
+    yield _row(CONNECTOR, MAP, Evicted(4), maps=True)
+    yield _row(CONNECTOR, MAP_AND_CHAIN, Evicted(5), QuotaFull(slots=6), maps=True, not_starved="y")
     # These rows share one server, but for those of the outage. So only one of those may kill it.
     yield _row(CONNECTOR, CHAIN, ApiDown(), _KILLED)
     yield _row(CONNECTOR, SINGLE, SpotLost(), open_until=15)
@@ -176,6 +200,6 @@ def _can_outlast(engine: str, one: Fault, other: Fault) -> bool:
 
 def all_rows(seed: int = SEED) -> list[Row]:
     rows = [*_on_both_engines(ARGO), *_on_argo(), *_on_both_engines(FLYTE), *_on_flyte()]
-    rows += [*_through_the_connector(), *seeded_pairs(seed)]
+    rows += [*_with_nothing_edited(), *_through_the_connector(), *seeded_pairs(seed)]
     by_name = {row.name: row for row in rows}  # a seeded pair may be one of the fixed rows
     return sorted(by_name.values(), key=lambda row: [ARGO, FLYTE, CONNECTOR].index(row.engine))

@@ -9,12 +9,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from benchmarks.survival import table
 from benchmarks.survival.engines import Engine
+from benchmarks.survival.installation import Installation
 from benchmarks.survival.judge import Result
 from benchmarks.survival.outage import Outage
 from benchmarks.survival.row import CONNECTOR, Row
 from benchmarks.survival.server import Server
 from benchmarks.survival.side import Side
 from tests.lab.cluster import Lab
+from tests.lab.services import services
 
 # A row is busiest as it starts, so no two start within this many seconds.
 _STAGGER = 6.0
@@ -44,11 +46,11 @@ def _play_wave(
     at_once: int,
     outage: Outage | None,
 ) -> list[Result]:
-    # Flyte knows one connector, which must be told its namespaces as it starts.
+    # Flyte knows one connector: the installation's, or one that is told its namespaces at start.
     shared = {
         row.name: Side(lab, engines[row.engine], row, with_bide=True)
         for row in rows
-        if row.engine == CONNECTOR
+        if row.engine == CONNECTOR or row.shares_the_installation
     }
 
     def play_row(row: Row) -> Result | None:
@@ -66,8 +68,11 @@ def _play_wave(
         return result
 
     with contextlib.ExitStack() as stack:
+        if any(row.unedited or row.shares_the_installation for row in rows):
+            stack.enter_context(services(lab))
         if shared:
-            server = Server(lab, [side.namespace for side in shared.values()], connector=True)
+            names = ",".join(side.namespace for side in shared.values())
+            server = Server(lab, names, connector=True) if outage else Installation(lab)
             server.start()
             stack.callback(server.stop)
             for side in shared.values():

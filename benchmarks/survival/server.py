@@ -16,9 +16,12 @@ from tests.serving import BIDE
 class Server:
     """`bide serve --gate` for some namespaces, which a fault can kill or freeze."""
 
-    def __init__(self, lab: Lab, namespaces: Sequence[str], *, connector: bool = False) -> None:
-        self._lab, self._name, self._connector = lab, f"bide-{namespaces[0]}", connector
-        self._argv = [*BIDE, "serve", "--gate", "--namespace", ",".join(namespaces)]
+    def __init__(
+        self, lab: Lab, namespaces: str, flags: Sequence[str] = (), *, connector: bool = False
+    ) -> None:
+        self._lab, self._connector = lab, connector
+        self._name = f"bide-{namespaces.partition(',')[0]}"
+        self._argv = [*BIDE, "serve", "--gate", "--namespace", namespaces, *flags]
         self._argv += [f"--connector={CONNECTOR_PORT}"] * connector
         self._starts = 0
 

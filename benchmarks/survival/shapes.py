@@ -41,6 +41,8 @@ class Shape:
     has_exit_handler: bool = False
     # Argo only: every step runs one template, of the "workflow" itself or of a "library".
     shared_template: str = ""
+    # Argo only: it is run by "reference" or by "cron", or is as "kubeflow" or "metaflow" compile.
+    form: str = ""
     # The bodies of one run all wait for each other, as under torchrun or MPI.
     is_gang: bool = False
     # How many runs of it are launched together.
@@ -110,5 +112,11 @@ CHAIN = Shape("chain", _CHAIN)
 LIBRARY = Shape("library", _CHAIN, shared_template="library")
 EXIT = Shape("exit", (Step(WORK),), has_exit_handler=True)
 SHARED_EXIT = Shape("shared-exit", (Step(WORK),), has_exit_handler=True, shared_template="workflow")
+REFERENCE = Shape("reference", _CHAIN, form="reference")
+CRON = Shape("cron", _CHAIN, form="cron")
+KUBEFLOW = Shape("kubeflow", (Step(WORK),), has_exit_handler=True, form="kubeflow")
+METAFLOW = Shape("metaflow", (Step(WORK, 2), Step("merge", after=(WORK,))), form="metaflow")
+MAP_OF_40 = Shape("map-of-40", (Step(WORK, 40),), cap=40)
+MAP_AND_CHAIN = Shape("map-of-20-and-chain", (Step(WORK, 20), *BESIDE.steps[1:]), cap=4)
 GANGS = Shape("gangs", (Step(WORK, 4),), is_gang=True, copies=2)
 PARENT = Shape("parent", (Step(WORK),), children=Shape("children", (Step("child", 2),)))

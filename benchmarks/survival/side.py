@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from benchmarks.survival.bodies import Bodies, Body, Fate
 from benchmarks.survival.engines import Ending, Engine, Phase, Protection, Run
+from benchmarks.survival.installation import Installation
 from benchmarks.survival.record import Launch, Record
 from benchmarks.survival.server import Server, Why
 from benchmarks.survival.shapes import WORK, Extras, Shape, Workflow
 from tests.lab.api import ApiError, Json
 from tests.lab.cluster import Lab
+from tests.mutator.helpers import protect
 from tests.runner.helpers import Space
 
 if TYPE_CHECKING:
@@ -40,7 +42,8 @@ class Side:
         self.namespace = engine.namespace()
         self.work_image = engine.image(raises=row.raises)
         self.extras = Extras()
-        self.server: Server | None = None
+        self.server: Server | Installation | None = None
+        self.before_launch: list[Callable[[], None]] = []
         self.runs: dict[str, Run] = {}
         self.launches: list[Launch] = []
         # When bide could not act, as it or the API server was down.
@@ -64,6 +67,8 @@ class Side:
             }
             if outage:
                 outage.wait_for_all()
+            for strike in self.before_launch:
+                strike()
             self.launches.append(Launch(time.time(), from_scratch=True))
             for label, run in prepared.items():
                 self.launch(label, run)
@@ -82,7 +87,8 @@ class Side:
         images[WORK] = self.work_image
         url = f"{self.bodies.url}/{label}"
         workflow = Workflow(shape, url, self.row.retries, images, self.extras)
-        protection = Protection(self.row.policy, self.row.flags) if self.with_bide else None
+        row, is_edited = self.row, self.with_bide and not self.row.unedited
+        protection = Protection(row.policy, row.flags, row.maps) if is_edited else None
         return self._engine.prepare(self.namespace, workflow, protection)
 
     def launch(self, label: str, run: Run) -> None:
@@ -114,8 +120,11 @@ class Side:
         return [pod for pod in self.space.log.pods() if pod["metadata"].get("ownerReferences")]
 
     def _start_bide(self, stack: contextlib.ExitStack) -> Why:
-        if self.server is None:
-            self.server = Server(self.lab, [self.namespace])
+        if self.row.shares_the_installation:
+            protect(self.lab.api, self.namespace)
+        elif self.server is None:
+            kind = Installation if self.row.unedited else Server
+            self.server = kind(self.lab, self.namespace, self.row.serve)
             self.server.start()
             stack.callback(self.server.stop)
         why = Why(self.lab, self.namespace)
@@ -196,6 +205,7 @@ class Side:
             fired=fired,
             most_pods=self.space.log.most_live(_run_of, is_done=_has_exited),
             ceiling=self.runs[_LABELS[0]].ceiling,
+            pods=len(self.own_pods()),
             left_behind=self._waiting_pods() if ended else [],
             logs=self._logs_of_failed_pods() if self.row.keeps_logs else [],
             reports=why.reports[:] if why else [],

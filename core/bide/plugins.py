@@ -120,6 +120,10 @@ class Hooks:
         """Give the `bide.deploy.terms.Part` that says what that loop needs, if it is to run."""
 
     @_hookspec
+    def bide_mutation(self, args: argparse.Namespace) -> Any:
+        """Give the `bide.adapter.mutate.Mutation` of your engine's new objects, for `--mutate`."""
+
+    @_hookspec
     def bide_manifests_options(self, parser: argparse.ArgumentParser) -> None:
         """Add flags to `bide manifests`."""
 

@@ -8,6 +8,7 @@ import pytest
 from bide.sandbox.programs import install
 from tests.argo.test_watcher import single, step
 from tests.builders import stamp
+from tests.lab.argo import CLI
 from tests.lab.waiting import wait_for
 from tests.serving import Serve, bide_events
 
@@ -19,7 +20,7 @@ def namespace(lab, argo):
 
 
 def command(lab, namespace, *arguments):
-    program = install("argo-cli==4.0.4") / "argo"
+    program = install(CLI) / "argo"
     argv = [program, f"--kubeconfig={lab.kubeconfig}", "-n", namespace, *arguments]
     subprocess.run(argv, check=True, capture_output=True)
 

@@ -8,6 +8,7 @@ import pytest
 from bide.sandbox import programs
 from tests.argo.helpers import call, dag, hardened, pod, steps, workflow
 from tests.argo.runs import pod_nodes, selected, with_images
+from tests.lab.argo import CLI
 
 TWO = {"withSequence": {"count": "2"}}
 ITEM = {"x": "{{item}}"}
@@ -85,7 +86,7 @@ RETRY_ALONE = ("a failure after a nested DAG", "nested loops")
 
 
 def cli(lab, namespace, *argv):
-    program = programs.install("argo-cli==4.0.4") / "argo"
+    program = programs.install(CLI) / "argo"
     argv = [program, "--kubeconfig", lab.kubeconfig, "-n", namespace, *argv]
     return subprocess.check_output(argv, text=True, timeout=120)
 

@@ -3,12 +3,20 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from bide.sandbox.programs import install
 from tests.serving import BIDE
+
+CHART = Path(__file__).parents[2] / "charts/bide"
+
+
+def helm():
+    return install("kubernetes-helm==4.2.0") / "helm"
 
 
 def bide(*argv):

@@ -159,9 +159,8 @@ def test_a_bide_task_runs_once_through_the_connector_while_its_leader_is_lost(
     # With no new replica to help, and no chance to hand its Leases on.
     lab.api.patch("nodes", lab.node, None, {"spec": {"unschedulable": True}})
     try:
-        container = leader["status"]["containerStatuses"][0]["containerID"].partition("//")[2]
         lab.api.delete("pods", leader["metadata"]["name"], HOME, grace=0)
-        lab.run(["ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", container])
+        bide.signal(leader, "KILL")
         door.open()
         assert run.wait() == "SUCCEEDED", run.error()
         image = lab.missing_image()

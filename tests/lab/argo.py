@@ -1,8 +1,12 @@
 """Argo's real workflow controller, running in a lab."""
 
 import json
+import os
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
 
 from tests.lab import s3
 from tests.lab.api import Json
@@ -23,6 +27,8 @@ KINDS = (
 )
 WITH_STATUS = {"WorkflowTaskSet", "WorkflowArtifactGCTask"}
 HOME = "argo"  # The controller's own namespace.
+CONFIG_MAP = "workflow-controller-configmap"
+CLI = "argo-cli==4.0.4"
 ENDED = ("Succeeded", "Failed", "Error")
 
 
@@ -50,10 +56,16 @@ def definition(kind: str) -> Json:
     }
 
 
+def full_definitions() -> Path | None:
+    """The folder of Argo's own definitions with their schemas, `manifests/base/crds/full`."""
+    return Path(folder) if (folder := os.environ.get("BIDE_ARGO_CRDS")) else None
+
+
 class Argo:
     """The controller, watching every namespace. Its ports are fixed, so a lab can hold only one.
 
     `env` is its environment, such as `DEFAULT_REQUEUE_TIME`, and `config` its ConfigMap's keys.
+    With `definitions`, those in that folder are installed, and not ones that accept any field.
     """
 
     @staticmethod
@@ -62,13 +74,21 @@ class Argo:
         return f"Argo's {' and '.join(absent)} must be on PATH" if absent else None
 
     def __init__(
-        self, lab: Lab, *, env: Mapping[str, str] | None = None, config: Json | None = None
+        self,
+        lab: Lab,
+        *,
+        env: Mapping[str, str] | None = None,
+        config: Json | None = None,
+        definitions: Path | None = None,
     ) -> None:
         if lab.api.get("namespaces", HOME):
             raise RuntimeError("this lab already has an Argo controller: restart that one")
         self.lab = lab
         for kind in KINDS:
-            lab.api.create(definition(kind))
+            file = definitions and definitions / f"{GROUP}_{kind.lower()}s.yaml"
+            lab.api.create(
+                yaml.load(file.read_bytes(), yaml.CSafeLoader) if file else definition(kind)
+            )
         lab.create_namespace(HOME)
         self.executor_image = self._push_executor()
         lab.wait_for(lambda: all(map(lab.api.serves, KINDS)), what="Argo's resources")
@@ -77,11 +97,10 @@ class Argo:
     def start(self, *, env: Mapping[str, str] | None = None, config: Json | None = None) -> None:
         # The usual port for metrics, 9090, is also that of a Flyte connector.
         settings = {"metricsConfig": {"port": 9190}} | (config or {})
-        name = "workflow-controller-configmap"
-        if self.lab.api.get("configmaps", name, HOME):
-            self.lab.api.delete("configmaps", name, HOME)
+        if self.lab.api.get("configmaps", CONFIG_MAP, HOME):
+            self.lab.api.delete("configmaps", CONFIG_MAP, HOME)
         data = {"config": json.dumps(settings)}
-        self._create(HOME, "v1", "ConfigMap", name, data=data)
+        self._create(HOME, "v1", "ConfigMap", CONFIG_MAP, data=data)
         argv = flags("workflow-controller", namespace=HOME, executor_image=self.executor_image)
         env = {"LEADER_ELECTION_DISABLE": "true", **(env or {})}
         self.controller = self.lab.daemon("workflow-controller", argv, env=env)

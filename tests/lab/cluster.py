@@ -153,8 +153,9 @@ class Lab(Enclosure):
         self._api_door.pause()
         self._api_server.stop()
 
-    def start_api_server(self) -> None:
-        self._api_server = self._launch(self._components.api_server())
+    def start_api_server(self, **options: object) -> None:
+        """`options` are further flags, with underscores for hyphens."""
+        self._api_server = self._launch(self._components.api_server(**options))
         self._api_server.wait_until(lambda: self.is_listening(API_PORT))
         self._api_door.resume()
         self._api_server.wait_until(lambda: self.api.request("GET", "/readyz"))

@@ -54,7 +54,7 @@ class Components:
     def etcd(self) -> Argv:
         return flags("etcd", data_dir=f"{MEMORY}/etcd", log_level="warn")
 
-    def api_server(self) -> Argv:
+    def api_server(self, **options: object) -> Argv:
         return flags(
             "kube-apiserver",
             etcd_servers="http://127.0.0.1:2379",
@@ -73,6 +73,7 @@ class Components:
             # This etcd cannot serve streaming lists, and Argo's informers would only ever relist.
             feature_gates="WatchList=false",
             kubelet_preferred_address_types="InternalIP",
+            **options,
         )
 
     def controller_manager(self) -> Argv:

@@ -71,6 +71,7 @@ class Registry:
         cmd: Sequence[str] | None = None,
         env: Mapping[str, str] | None = None,
         workdir: str | None = None,
+        user: str | None = None,
     ) -> str:
         """Push `base` plus folders or tar files as `repository:tag`, and return its reference."""
         repository, tag = name.split(":")
@@ -86,6 +87,7 @@ class Registry:
             "Entrypoint": entrypoint,
             "Cmd": cmd,
             "WorkingDir": workdir,
+            "User": user,
             "Env": [f"{key}={value}" for key, value in variables.items()],
             # An id of its own, or the kubelet may report the image under a twin's name.
             "Labels": {"name": name},

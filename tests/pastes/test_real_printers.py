@@ -12,7 +12,7 @@ from bide.sandbox import Sandbox
 from bide.sandbox.programs import install, install_kubernetes
 from tests.builders import CASES, stamp
 from tests.conftest import api_of
-from tests.lab.argo import definition
+from tests.lab.argo import CLI, definition
 from tests.lab.waiting import wait_for
 from tests.pastes.workflows import STEPS, WORKFLOW
 from tests.stage import Stage
@@ -199,7 +199,7 @@ def test_each_row_of_a_table_gets_one_verdict(kubectl, explain, flags):
     "flags", [(), ("-o", "wide"), ("-o", "short"), ("--no-utf8",), ("-o", "yaml"), ("-o", "json")]
 )
 def test_argo_get_gives_a_verdict_on_each_step(cluster, argo_namespace, causes, flags):
-    program = install("argo-cli==4.0.4") / "argo"
+    program = install(CLI) / "argo"
     printed = run(cluster, program, "get", "run", "-n", argo_namespace, *flags, TERM="xterm")
 
     assert causes(printed) == STEPS

@@ -10,13 +10,15 @@ The files at the top are the thin layer that translates between Argo and bide's 
 Each larger job has a place of its own:
 
     hardening/    `bide harden` and `harden()`, with the YAML splicer
+    mutating/     Argo's part in the Mutator, which hardens each new Workflow
     check/        Argo's part in `bide check`
     why/          Argo's part in `bide why`
     pastes/       Argo's part in `bide explain`
     workflows/    workflows as plain data, which those share
+    settings.py   the workflow controller's ConfigMap, which `check` and the Mutator read
     jobs.py       the part of `bide serve` that minds the Jobs of resource templates
     claims/       the part that ends a workflow whose volume claim a quota refuses
-    deploy.py     the access that those two need, for `bide manifests`
+    deploy.py     the access that the server needs, for `bide manifests`
 
 Every `bide` command imports this package, so each name loads only when it is first used.
 """

@@ -1,8 +1,11 @@
-"""Argo's part in `bide manifests`: the permissions of the loops that mind Jobs and claims."""
+"""Argo's part in `bide manifests`: the permissions for Jobs, claims and the Mutator."""
 
 import argparse
+from functools import partial
 
-from bide.adapter.deploy import Part, Permission, Settings, changes_only
+from bide.adapter import BideError
+from bide.adapter.deploy import CLUSTER, Part, Permission, Settings, changes_only
+from bide_argo.mutating.options import FLAG, places
 
 PHASE_LABEL = "workflows.argoproj.io/phase"
 COMPLETED_LABEL = "workflows.argoproj.io/completed"
@@ -55,6 +58,24 @@ CLAIMS = Part(
 )
 
 
+def mutator_part(args: argparse.Namespace) -> Part | None:
+    """What the Mutator reads for a Workflow. Under `-A`, bide may list every ConfigMap anyway."""
+    if not args.mutate:
+        if args.argo_config_map:
+            raise BideError(f"{FLAG} needs --mutate")
+        return None
+    reading = partial(Permission, verbs=("get",), acts=True)
+    copies, defaults = "Harden the templates that a workflow refers to", "Read workflowDefaults"
+    names = [""] if args.all_namespaces else dict.fromkeys(name for _, name in places(args))
+    rules = (
+        reading("workflowtemplates.argoproj.io", why=copies),
+        reading("clusterworkflowtemplates.argoproj.io", why=copies, namespace=CLUSTER),
+        *(reading("configmaps", why=defaults, name=name, namespace=CLUSTER) for name in names),
+    )
+    return Part("argo-mutator", rules, only_with="argoproj.io")
+
+
 def settings(args: argparse.Namespace) -> Settings:
     flags = {"--no-argo-jobs": args.no_argo_jobs, "--no-argo-claims": args.no_argo_claims}
-    return Settings(flags=tuple(flag for flag, is_given in flags.items() if is_given))
+    given = [flag for flag, is_given in flags.items() if is_given]
+    return Settings(flags=(*given, *(f"{FLAG}={place}" for place in args.argo_config_map)))

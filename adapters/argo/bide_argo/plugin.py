@@ -17,6 +17,7 @@ from bide.adapter import (
     hookimpl,
 )
 from bide_argo import claimant, executor, look_up, pods, runs
+from bide_argo.mutating import options
 
 
 @hookimpl
@@ -117,6 +118,7 @@ def bide_serve_options(parser: argparse.ArgumentParser) -> None:
         help="leave alone the Argo workflows whose volume claims a quota refuses, and need no "
         "right to change Workflows",
     )
+    options.add_option(parser)
 
 
 @hookimpl
@@ -147,6 +149,20 @@ def bide_serve_part_for_claims(args: argparse.Namespace) -> object:
     from bide_argo.deploy import CLAIMS
 
     return None if args.no_argo_claims else CLAIMS
+
+
+@hookimpl
+def bide_mutation(args: argparse.Namespace) -> object:
+    from bide_argo.mutating.mutation import mutation
+
+    return mutation(options.places(args))
+
+
+@hookimpl(specname="bide_serve_part")
+def bide_serve_part_for_the_mutator(args: argparse.Namespace) -> object:
+    from bide_argo.deploy import mutator_part
+
+    return mutator_part(args)
 
 
 @hookimpl

@@ -6,6 +6,7 @@ with these files:
 - `pods.py` and `claimant.py` recognise Flyte's pods, and say who queues with whom.
 - `runs.py` reads what an execution says of its pods.
 - `retries.py` knows when Flyte gives up, and `endings.py` how to make it fail or retry a task.
+- `pulls.py` has the Mutator move a pod's pull to where Flyte does not give up on it.
 - `config.py` reads Flyte's configuration, and `backend.py` takes propeller's limits from it.
 - `deploy.py` adds Flyte's flags and roles to `bide manifests`.
 
@@ -23,6 +24,7 @@ loaded when it is first asked for.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -32,12 +34,16 @@ if TYPE_CHECKING:
 
 __all__ = ["Bide", "guarded", "map_task"]
 
+NEEDS = "bide's extra `flyte` installed, on Python 3.11 or 3.12: flytekit runs on no later one"
+
 _HOMES = {"Bide": "tasks.task", "guarded": "tasks.guard", "map_task": "tasks.map"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if not find_spec("flytekit"):
+        raise ModuleNotFoundError(f"bide_flyte.{name} needs {NEEDS}", name="flytekit")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

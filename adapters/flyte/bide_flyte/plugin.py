@@ -115,6 +115,13 @@ def bide_serve_part_for_logs(args: argparse.Namespace) -> object:
 
 
 @hookimpl
+def bide_mutation() -> object:
+    from bide_flyte.pulls import MUTATION
+
+    return MUTATION
+
+
+@hookimpl
 def bide_manifests_options(parser: argparse.ArgumentParser) -> None:
     from bide_flyte.deploy import add_options
 

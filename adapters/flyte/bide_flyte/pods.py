@@ -2,7 +2,7 @@
 
 import re
 
-from bide.adapter import Pod, Task, causes
+from bide.adapter import PULL_CONTAINER, Pod, Task, causes
 
 ENGINE = "flyte"
 
@@ -20,7 +20,7 @@ def recognise(pod: Pod) -> Task | None:
     helpers = tuple(
         container.name
         for container in pod.spec.init_containers + pod.spec.containers
-        if container.name.startswith("flyte-copilot-")
+        if container.name.startswith("flyte-copilot-") or container.name == PULL_CONTAINER
     )
     users = tuple(c.name for c in pod.spec.containers if c.name not in helpers)
     primary = meta.annotations.get("primary_container_name", "")

@@ -10,7 +10,7 @@ from benchmarks.survival.faults.endings import (
 )
 from benchmarks.survival.faults.fault import Fault
 from benchmarks.survival.faults.helpers import Meshed, StoreDown
-from benchmarks.survival.faults.outages import ApiDown, BideDown
+from benchmarks.survival.faults.outages import ApiDown, BideDown, MutatorDown
 from benchmarks.survival.faults.pulls import (
     LookUpThrottled,
     MissingImage,
@@ -32,6 +32,7 @@ __all__ = [
     "Meshed",
     "MissingImage",
     "MissingSidecar",
+    "MutatorDown",
     "QuotaFull",
     "QuotaPaused",
     "QuotaTooSmall",

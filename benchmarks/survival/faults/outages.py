@@ -1,5 +1,6 @@
 """Outages of the control plane, and of bide itself."""
 
+import math
 import threading
 import time
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from benchmarks.survival.bodies import Fate
 from benchmarks.survival.faults.fault import Fault, Play, a_pod_said, under_way
+from bide_argo.pods import ENGINE
 
 if TYPE_CHECKING:
     from benchmarks.survival.side import Side
@@ -74,4 +76,34 @@ class BideDown(Fault):
                 side.down.append((began, time.time()))
             return in_mid_run or not server
 
+        return play
+
+
+@dataclass(frozen=True)
+class MutatorDown(Fault):
+    """bide's pod is killed, or frozen, from just before the workflow is launched."""
+
+    frozen: bool = False
+
+    @property
+    def name(self) -> str:
+        return "mutator-frozen" if self.frozen else "mutator-killed"
+
+    def arm(self, side: "Side") -> Play:
+        def strike() -> None:
+            if server := side.server:
+                server.freeze() if self.frozen else server.kill()
+                side.down.append((time.time(), math.inf))
+
+        def play() -> bool:
+            side.wait(side.own_pods)
+            first = side.own_pods()[:1]
+            if side.row.engine == ENGINE:
+                first = side.lab.api.list("workflows", side.namespace)
+            side.over.wait()
+            if side.server and self.frozen:
+                side.server.thaw()
+            return bool(first) and "bide/mutated" not in first[0]["metadata"].get("annotations", {})
+
+        side.before_launch.append(strike)
         return play

@@ -2,7 +2,7 @@
 
 This module has what the translating layer needs, and every command loads it. Each larger job has
 a module of its own, so that a command loads only what it uses: `check`, `claims`, `commands`,
-`deploy`, `parallelism`, `serve` and `why`.
+`deploy`, `mutate`, `parallelism`, `serve` and `why`.
 """
 
 from bide.capacity.claimant import Claimant
@@ -15,7 +15,14 @@ from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict, decide
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
 from bide.verdicts.labels import ATTEMPT_LABEL
-from bide.verdicts.mark import IGNORE_ANNOTATION, VERDICT_ANNOTATION, Mark, is_ignored
+from bide.verdicts.mark import (
+    HARDEN_ANNOTATION,
+    IGNORE_ANNOTATION,
+    VERDICT_ANNOTATION,
+    Mark,
+    is_ignored,
+    says_no,
+)
 from bide.verdicts.objects import (
     UNREADABLE,
     Event,
@@ -40,7 +47,7 @@ from bide.verdicts.policy import (
     read_stored,
 )
 from bide.verdicts.quantity import QuantityError, parse_quantity
-from bide.verdicts.roles import INJECTED, Roles
+from bide.verdicts.roles import INJECTED, PULL_CONTAINER, Roles
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import KUBELET_ENDINGS
 from bide.verdicts.rules.exits import diagnose_exit
@@ -67,6 +74,7 @@ __all__ = [
     "ATTEMPT_LABEL",
     "EXITED",
     "FORMAT_VERSION",
+    "HARDEN_ANNOTATION",
     "IGNORE_ANNOTATION",
     "INJECTED",
     "KUBELET_ENDINGS",
@@ -74,6 +82,7 @@ __all__ = [
     "MESSAGE_PREFIX",
     "POLICY_ANNOTATION",
     "POLICY_PROBLEM_ANNOTATION",
+    "PULL_CONTAINER",
     "UNREADABLE",
     "VERDICT_ANNOTATION",
     "Action",
@@ -130,6 +139,7 @@ __all__ = [
     "pull_just_failed",
     "read_known_options",
     "read_stored",
+    "says_no",
     "show_message",
     "stop_by_deadline",
     "timestamp",

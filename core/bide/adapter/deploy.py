@@ -2,9 +2,19 @@
 
 from bide.deploy.confinement import changes_only
 from bide.deploy.permissions import RUNNER
-from bide.deploy.terms import FILES, Part, Permission, Port, Settings, namespace_name, pods_of
+from bide.deploy.terms import (
+    CLUSTER,
+    FILES,
+    Part,
+    Permission,
+    Port,
+    Settings,
+    namespace_name,
+    pods_of,
+)
 
 __all__ = [
+    "CLUSTER",
     "FILES",
     "RUNNER",
     "Part",

@@ -1,4 +1,4 @@
-"""The Gate's certificate. It signs itself, and the webhook's registration names it as trusted."""
+"""The webhooks' certificate. It signs itself, and their registration names it as trusted."""
 
 import base64
 

@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 
 from bide.admission.gate import Gate
-from bide.admission.routes import AdmissionRequest, Route
+from bide.admission.routes import GATE, AdmissionRequest, Route
 from bide.admission.server import AdmissionServer
 from bide.control.server import Server
 from bide.kube.decoding import decode
@@ -25,13 +25,13 @@ class Gates:
     def __init__(self, server: Server, admission: AdmissionServer) -> None:
         self.ready = asyncio.Event()
         self.routes = [
-            Route("gate", "/admit", partial(self._review, may_pass_on=True), ("", "pods")),
-            Route("gate", _ORDER_PATH, partial(self._review, may_pass_on=False)),
+            Route(GATE, "/admit", partial(self._review, may_pass_on=True), ("", "pods")),
+            Route(GATE, _ORDER_PATH, partial(self._review, may_pass_on=False)),
         ]
         self._server, self._admission = server, admission
 
     async def run(self) -> None:
-        await self._server.served.run_in_each("gate", lambda each: each.shared(Gate), self.ready)
+        await self._server.served.run_in_each(GATE, lambda each: each.shared(Gate), self.ready)
 
     async def _review(self, request: AdmissionRequest, *, may_pass_on: bool) -> Status | None:
         gate = self._server.served[request.namespace].shared(Gate)

@@ -1,4 +1,4 @@
-"""The ValidatingWebhookConfiguration that makes the API server call each route."""
+"""The webhook configurations that make the API server call each route, and their probes."""
 
 import base64
 import contextlib
@@ -10,100 +10,127 @@ from typing import Any
 
 import msgspec
 
-from bide.admission.routes import Route
+from bide.admission.routes import MUTATOR, TIMEOUT_SECONDS, Route
+from bide.control.leader import CLUSTER_LEASE
 from bide.control.server import Server
 from bide.kube import ApiError, api_path
 from bide.kube.kinds import LEASES
-from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
+from bide.verdicts.labels import MODE_LABEL, NAME_LABEL, OBSERVE, PROTECT
+from bide.verdicts.objects import Status
 
+GROUP = "admissionregistration.k8s.io"
+VALIDATING, MUTATING = "validatingwebhookconfigurations", "mutatingwebhookconfigurations"
 PROBE_PATH = "/probe"
 LOOPBACK = "127.0.0.1"
+# The answer to a probe. Any replica may get the call, so the proof must come back with the reply.
+REACHED = Status(409, "Conflict", "the API server reaches bide")
 
-_COLLECTION = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
-_HOST_LABEL, _PROBE_LABEL = "bide/gate-host", "bide/gate-probe"
-# The longest that a Gate which hangs can hold up a create.
-_TIMEOUT_SECONDS = 2
+_HOST_LABEL, _PROBE_LABEL = "bide/gate-host", "bide/probe"
+_LEASES = ("coordination.k8s.io", "leases")
 
 
 class Registration:
-    """The configuration. Replicas behind a `service` share one. On loopback it is our own."""
+    """One part's configuration. Replicas behind a `service` share it. On loopback it is our own."""
 
-    def __init__(self, server: Server, port: int, service: tuple[str, str] | None) -> None:
+    def __init__(
+        self, server: Server, routes: Sequence[Route], port: int, service: tuple[str, str] | None
+    ) -> None:
         self._server, self._client, self._port, self._service = server, server.client, port, service
-        self._host = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:10]
+        self._routes, self.part = routes, routes[0].part
+        self._host = _digest(socket.gethostname())
         self.name = f"{service[1]}.{service[0]}" if service else f"bide-gate-{self._host}-{port}"
-        self._path = f"{_COLLECTION}/{self.name}"
+        self._collection = f"/apis/{GROUP}/v1/{MUTATING if self.part == MUTATOR else VALIDATING}"
+        self._path = f"{self._collection}/{self.name}"
+        self._probes = {_PROBE_LABEL: _digest(self._path)}
+        home = service[0] if service else server.home or self._client.namespace
+        self._probed = (home,) if service or server.all_namespaces else server.namespaces
 
-    async def ensure(self, routes: Sequence[Route], certificate: bytes) -> None:
+    async def ensure(self, certificate: bytes) -> None:
         """Create the registration, or mend it. The server stores nothing if nothing changes."""
-        key, values = "kubernetes.io/metadata.name", self._server.namespaces
-        if self._server.all_namespaces:
-            key, values = MODE_LABEL, (OBSERVE, PROTECT)
-        served = {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}
-        webhooks = [
-            self._webhook(each.part, each.path, each.creates, certificate, namespaceSelector=served)
-            for each in routes
-            if each.creates
-        ]
+        probe = self._webhook("probe", PROBE_PATH, _LEASES, "v1", certificate)
+        probe["objectSelector"] = {"matchLabels": self._probes}
+        probe["namespaceSelector"] = _one_of(NAME_LABEL, self._probed)
+        webhooks = [self._webhook_of(each, certificate) for each in self._routes if each.creates]
+        webhooks.append(probe)
         metadata: dict[str, Any] = {"name": self.name}
         if not self._service:
             metadata["labels"] = {_HOST_LABEL: self._host}
-            ours, leases = (
-                {"matchLabels": {_PROBE_LABEL: self.name}},
-                ("coordination.k8s.io", "leases"),
-            )
-            webhooks.append(
-                self._webhook("probe", PROBE_PATH, leases, certificate, objectSelector=ours)
-            )
         try:
             await self._client.patch(self._path, {"webhooks": webhooks})
         except ApiError as error:
             if error.code != 404:
                 raise
             try:
-                await self._client.create(_COLLECTION, {"metadata": metadata, "webhooks": webhooks})
+                body = {"metadata": metadata, "webhooks": webhooks}
+                await self._client.create(self._collection, body)
             except ApiError as error:
                 if error.code != 409:
                     raise
 
-    async def probe(self) -> None:
-        """Make a dry run that the API server passes to this Gate, once it knows and reaches it."""
-        server = self._server  # any one of the named namespaces may be gone
-        home = server.home or self._client.namespace
-        path = api_path(
-            *LEASES, home if server.all_namespaces else random.choice(server.namespaces)
-        )
-        metadata = {"name": self.name, "labels": {_PROBE_LABEL: self.name}}
-        with contextlib.suppress(ApiError):
-            await self._client.create(path, {"metadata": metadata}, {"dryRun": "All"})
+    async def probe(self) -> bool | None:
+        """Whether the API server passes a dry run on to bide. None if the dry run itself fails."""
+        # Under `-A` the account may create no other Lease in its own namespace.
+        name = CLUSTER_LEASE if self._server.all_namespaces else "bide-probe"
+        path = api_path(*LEASES, random.choice(self._probed))  # a named namespace may be gone
+        try:
+            body = {"metadata": {"name": name, "labels": self._probes}}
+            await self._client.create(path, body, {"dryRun": "All"})
+        except ApiError as error:
+            if REACHED.message in str(error):
+                return True
+            return False if error.status.reason == "AlreadyExists" else None
+        return False
 
     async def remove(self) -> None:
         await self._client.delete(self._path)
 
     async def remove_abandoned(self) -> None:
-        """Remove what Gates on this machine left when they were killed: their ports are free."""
+        """Remove what servers on this machine left when they were killed: their ports are free."""
         query = {"labelSelector": f"{_HOST_LABEL}={self._host}"}
-        for item in msgspec.json.decode(await self._client.get(_COLLECTION, query))["items"]:
+        for item in msgspec.json.decode(await self._client.get(self._collection, query))["items"]:
             name = item["metadata"]["name"]
             with contextlib.suppress(OSError, ValueError, OverflowError, ApiError):
                 socket.create_server((LOOPBACK, int(name.rpartition("-")[2]))).close()
-                await self._client.delete(f"{_COLLECTION}/{name}")
+                await self._client.delete(f"{self._collection}/{name}")
+
+    def _webhook_of(self, route: Route, certificate: bytes) -> Mapping[str, Any]:
+        assert route.creates
+        mutates = self.part == MUTATOR
+        name = f"{route.creates[1]}.{self.part}" if mutates else self.part
+        webhook = self._webhook(name, route.path, route.creates, route.version, certificate)
+        webhook["namespaceSelector"] = _one_of(NAME_LABEL, self._server.namespaces)
+        if self._server.all_namespaces:
+            modes = (PROTECT,) if mutates else (OBSERVE, PROTECT)
+            webhook["namespaceSelector"] = _one_of(MODE_LABEL, modes)
+        if route.label:
+            has_label = {"key": route.label, "operator": "Exists"}
+            webhook["objectSelector"] = {"matchExpressions": [has_label]}
+        if mutates:  # a later webhook may change what bide has copied
+            webhook["reinvocationPolicy"] = "IfNeeded"
+        return webhook
 
     def _webhook(
-        self, part: str, path: str, creates: tuple[str, str], certificate: bytes, **selector: object
-    ) -> Mapping[str, Any]:
+        self, name: str, path: str, creates: tuple[str, str], version: str, certificate: bytes
+    ) -> dict[str, Any]:
         target: dict[str, Any] = {"url": f"https://{LOOPBACK}:{self._port}{path}"}
         if self._service:
             service = {"namespace": self._service[0], "name": self._service[1]}
             target = {"service": {**service, "port": self._port, "path": path}}
-        rule = {"apiGroups": [creates[0]], "apiVersions": ["v1"], "resources": [creates[1]]}
+        rule = {"apiGroups": [creates[0]], "apiVersions": [version], "resources": [creates[1]]}
         return {
-            "name": f"{part}.bide.internal",
+            "name": f"{name}.bide.internal",
             "clientConfig": {**target, "caBundle": base64.b64encode(certificate).decode()},
             "rules": [{**rule, "operations": ["CREATE"]}],
-            **selector,
             "failurePolicy": "Ignore",
             "sideEffects": "NoneOnDryRun",
-            "timeoutSeconds": _TIMEOUT_SECONDS,
+            "timeoutSeconds": TIMEOUT_SECONDS,
             "admissionReviewVersions": ["v1"],
         }
+
+
+def _one_of(label: str, values: Sequence[str]) -> Mapping[str, Any]:
+    return {"matchExpressions": [{"key": label, "operator": "In", "values": values}]}
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]

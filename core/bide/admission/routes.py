@@ -2,10 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from bide.verdicts.objects import Fields, Status
+
+GATE, MUTATOR = "gate", "mutator"
+# The longest that a server which hangs can hold up a create, for each of its webhooks.
+TIMEOUT_SECONDS = 2
+
+JsonPatch = list[dict[str, Any]]
 
 
 class AdmissionRequest(Fields, frozen=True):
@@ -21,10 +28,14 @@ class AdmissionRequest(Fields, frozen=True):
 class Route:
     """One path of the admission server. If `review` raises, the object is let through."""
 
-    # The part whose metrics count that, and the first word of its webhook's name.
+    # The part whose metrics count that. Only the Mutator's routes may change an object.
     part: str
     path: str
-    # Gives a refusal, or None to let the object through. It sees only served namespaces.
-    review: Callable[[AdmissionRequest], Awaitable[Status | None]]
+    # Gives a refusal or a change, or None to let the object through. It sees only served
+    # namespaces, and only the Mutator's see dry runs.
+    review: Callable[[AdmissionRequest], Awaitable[Status | JsonPatch | None]]
     # The API group and resource whose creates come here. With none, only other replicas call it.
     creates: tuple[str, str] | None = None
+    version: str = "v1"
+    # If given, only objects that have this label come here.
+    label: str = ""

@@ -16,8 +16,9 @@ import msgspec
 from aiohttp import web
 
 from bide.admission.certificate import Certificate, shared_certificate
-from bide.admission.registration import LOOPBACK, PROBE_PATH, Registration
-from bide.admission.routes import AdmissionRequest, Route
+from bide.admission.reach import Reach
+from bide.admission.registration import LOOPBACK, PROBE_PATH, REACHED, Registration
+from bide.admission.routes import MUTATOR, AdmissionRequest, JsonPatch, Route
 from bide.control.ratelimit import RateLimit
 from bide.control.server import Server
 from bide.errors import BideError
@@ -33,7 +34,6 @@ DEFAULT_PORT = 8443
 
 _FORWARD_TIMEOUT = aiohttp.ClientTimeout(total=1)
 _CHECK_EVERY = 15.0
-_PROBE_FOR = 10.0
 _LARGEST_REVIEW = 8 * 2**20
 
 
@@ -81,15 +81,19 @@ class AdmissionServer:
         self._socket = _listen(address or LOOPBACK, port or 0)
         address, port = self._socket.getsockname()[:2]
         server.gate_address = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-        self._registration = Registration(server, port, self.service)
+        self._port = port
+        self._registrations: list[Registration] = []
         self._certificate: Certificate | None = None
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._reached = asyncio.Event()
+        self._reach = Reach(server, has_service=bool(self.service))
         self._complaints = RateLimit(6)
 
     async def run(self, routes: Sequence[Route], once: asyncio.Event) -> None:
         """Serve these routes from when `once` is set, until cancelled."""
+        for part in dict.fromkeys(route.part for route in routes):
+            own = [route for route in routes if route.part == part]
+            self._registrations.append(Registration(self._server, own, self._port, self.service))
         application = web.Application(client_max_size=_LARGEST_REVIEW)
         for route in routes:
             application.router.add_post(route.path, partial(self._review, route))
@@ -101,17 +105,20 @@ class AdmissionServer:
             async with aiohttp.ClientSession() as self._peers:
                 await once.wait()
                 await web.SockSite(runner, self._socket, ssl_context=self._tls).start()
-                await self._start(routes)
+                await self._start()
                 while True:
                     await self._server.client.clock.sleep(_CHECK_EVERY)
                     try:
-                        await self._register(routes)
+                        await self._register()
                     except ApiError as error:
-                        self.complain(f"the Gate cannot check its registration: {error}")
+                        self.complain(f"the webhooks' registration cannot be checked: {error}")
+                    await self._reach.check(self._registrations)
         finally:
-            if self._certificate and not self.service:
+            for registration in (
+                self._registrations if self._certificate and not self.service else ()
+            ):
                 with contextlib.suppress(ApiError, TimeoutError):
-                    await asyncio.wait_for(self._registration.remove(), 3)
+                    await asyncio.wait_for(registration.remove(), 3)
             await runner.cleanup()
             self._socket.close()
 
@@ -134,20 +141,21 @@ class AdmissionServer:
         if self._complaints.take(self._server.client.clock.monotonic()):
             log.warning("%s", text)
 
-    async def _start(self, routes: Sequence[Route]) -> None:
+    async def _start(self) -> None:
         try:
-            if not self.service:
-                await persist(self._registration.remove_abandoned)
-            await persist(partial(self._register, routes))
+            for registration in () if self.service else self._registrations:
+                await persist(registration.remove_abandoned)
+            await persist(self._register)
         except ApiError as error:
-            raise AdmissionError(f"the Gate cannot register itself: {error}") from error
+            raise AdmissionError(f"the webhooks cannot be registered: {error}") from error
         if not self.service:  # a Service sends nothing to a replica that is not yet ready
-            await self._await_first_call()
-        address, name = self._server.gate_address, self._registration.name
-        log.info("the Gate listens on %s, as %s", address, name)
+            await self._reach.check(self._registrations)
+        for each in self._registrations:
+            address = self._server.gate_address
+            log.info("the %s listens on %s, as %s", each.part.title(), address, each.name)
         self.ready.set()
 
-    async def _register(self, routes: Sequence[Route]) -> None:
+    async def _register(self) -> None:
         if self.service:
             namespace, name = self.service
             client = self._server.client
@@ -159,20 +167,8 @@ class AdmissionServer:
             self._trust.load_verify_locations(cadata=certificate.pem.decode())
             self._trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             self._certificate = certificate
-        await self._registration.ensure(routes, certificate.pem)
-
-    async def _await_first_call(self) -> None:
-        try:
-            async with asyncio.timeout(_PROBE_FOR):
-                while not self._reached.is_set():
-                    await self._registration.probe()
-                    await asyncio.sleep(0.05)
-        except TimeoutError:
-            log.warning(
-                "the API server does not reach the Gate on %s, so no pod is put in order. Unless "
-                "it runs on this machine, run the Gate in the cluster, with --gate-service.",
-                self._server.gate_address,
-            )
+        for registration in self._registrations:
+            await registration.ensure(certificate.pem)
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response(status=200 if self.ready.is_set() else 503)
@@ -182,19 +178,32 @@ class AdmissionServer:
             request = decode(_read_review, await call.read()).request
         except UNREADABLE as error:
             raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from None
-        self._reached.set()
-        refusal = None
-        if route and not request.dry_run and request.namespace in self._server.served:
-            meter = self._server.meters.of(route.part, request.namespace)
-            try:
-                refusal = await route.review(request)
-            except Exception as error:  # a tenant's, a plugin's or the API server's
-                meter.problems[FAILED_OPEN] += 1
-                self.complain(f"the {route.part.title()} lets a pod through, as it met {error!r}")
-        response = {"uid": request.uid, "allowed": refusal is None, "status": refusal}
+        answer = await self._answer(route, request)
+        response: dict[str, object] = {"uid": request.uid, "allowed": True}
+        if isinstance(answer, Status):
+            response |= {"allowed": False, "status": answer}
+        elif answer:  # bytes are written in base64, as the API server wants them
+            response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(answer)}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         body = msgspec.json.encode({**review, "response": response})
         return web.Response(body=body, content_type="application/json")
+
+    async def _answer(
+        self, route: Route | None, request: AdmissionRequest
+    ) -> Status | JsonPatch | None:
+        if route is None:
+            return REACHED if request.dry_run else None
+        takes_no_turn = request.dry_run and route.part != MUTATOR
+        if takes_no_turn or request.namespace not in self._server.served:
+            return None
+        meter = self._server.meters.of(route.part, request.namespace)
+        try:
+            return await route.review(request)
+        except Exception as error:  # a tenant's, a plugin's or the API server's
+            meter.problems[FAILED_OPEN] += 1
+            what = "an object" if route.part == MUTATOR else "a pod"
+            self.complain(f"the {route.part.title()} lets {what} through, as it met {error!r}")
+            return None
 
 
 def _listen(address: str, port: int) -> socket.socket:
@@ -202,4 +211,4 @@ def _listen(address: str, port: int) -> socket.socket:
         family, _, _, _, where = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(where, family=family)
     except (OSError, UnicodeError) as error:
-        raise AdmissionError(f"the Gate cannot listen on {address}:{port}: {error}") from error
+        raise AdmissionError(f"the webhooks cannot listen on {address}:{port}: {error}") from error

@@ -20,6 +20,7 @@ _COMMANDS = {
     "manifests": ("bide.commands.manifests", "print what to apply to run bide in a cluster"),
     "sandbox": ("bide.commands.sandbox", "run a command against a private cluster"),
     "serve": ("bide.commands.serve", "watch namespaces, and act on the verdicts"),
+    "uninstall": ("bide.commands.uninstall", "remove bide, and leave no pod waiting for it"),
     "why": ("bide.commands.why", "show what a run or a namespace waits on, and until when"),
 }
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -29,7 +29,7 @@ _LEAST_MEMORY = "128Mi"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     serve.add_watcher_options(parser)
-    parser.add_argument("--gate", action="store_true", help="add the Gate")
+    serve.add_webhook_switches(parser)
     parser.add_argument(
         "--read-nodes",
         action="store_true",
@@ -61,12 +61,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="admit only that namespace to the metrics (default: anybody)",
     )
     pods.add_argument(
+        "--webhook-port",
+        "--gate-port",
+        metavar="PORT",
+        type=_unprivileged_port,
+        help=f"of the Gate and the Mutator (default: {DEFAULT_PORT})",
+    )
+    pods.add_argument(
         "--gate-from",
+        "--webhook-from",
         metavar="CIDR",
         type=_network,
         action="append",
         default=[],
-        help="admit only the API server, from there, to the Gate (default: anybody)",
+        help="admit only the API server, from there, to that port (default: anybody)",
     )
     installed_plugins().hook.bide_manifests_options(parser=parser)
 
@@ -90,10 +98,14 @@ def _installation(args: argparse.Namespace, plugins: pluggy.PluginManager) -> In
             f"namespace {NAME} is served, so bide cannot create it for itself: "
             "say where bide is to run, with --bide-namespace"
         )
-    if args.gate_from and not args.gate:
-        raise BideError("--gate-from needs --gate")
+    if (args.gate_from or args.webhook_port) and not (args.gate or args.mutate):
+        flag = "--gate-from" if args.gate_from else "--webhook-port"
+        raise BideError(f"{flag} needs --gate or --mutate")
     settings = [_core_settings(args, home, served)]
     settings += plugins.hook.bide_manifests_settings(args=args)
+    numbers = [port.number for each in settings for port in each.ports]
+    if numbers.count(args.webhook_port) > 1:
+        raise BideError(f"--webhook-port {args.webhook_port} is taken by another of bide's ports")
     # The roles are for the very flags that the pod gets.
     serving = argparse.ArgumentParser(prog="bide serve")
     serve.configure(serving)
@@ -110,6 +122,7 @@ def _installation(args: argparse.Namespace, plugins: pluggy.PluginManager) -> In
         replicas=args.replicas,
         memory=args.memory,
         gate=args.gate,
+        mutate=args.mutate,
         parts=parts,
         settings=settings,
     )
@@ -128,11 +141,14 @@ def _core_settings(args: argparse.Namespace, home: str, served: tuple[str, ...] 
     ]
     scrapers = (pods_of(args.metrics_from),) if args.metrics_from else ()
     ports, files = [Port("metrics", METRICS_PORT, scrapers)], {}
-    if args.gate:
-        flags += ["--gate", f"--gate-service={home}/{GATE_SERVICE}"]
+    if args.gate or args.mutate:
+        flags += [*["--gate"] * args.gate, *["--mutate"] * args.mutate]
+        flags.append(f"--gate-service={home}/{GATE_SERVICE}")
+        number = args.webhook_port or DEFAULT_PORT
+        flags += [] if number == DEFAULT_PORT else [f"--gate-port={number}"]
         servers = [{"ipBlock": {"cidr": network}} for network in args.gate_from]
         replicas = {"podSelector": {"matchLabels": labels(home)}}  # they pass questions on
-        ports.append(Port("gate", DEFAULT_PORT, (*servers, replicas) if servers else ()))
+        ports.append(Port("gate", number, (*servers, replicas) if servers else ()))
     if args.policy or args.set:
         flags.append(f"--policy={FILES}/policy.toml")
         files["policy.toml"] = _toml(site_policy_from(args))
@@ -172,6 +188,12 @@ def _memory(text: str) -> str:
     except QuantityError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     raise argparse.ArgumentTypeError(f"{text!r} is less than the {_LEAST_MEMORY} that bide needs")
+
+
+def _unprivileged_port(text: str) -> int:
+    if (number := serve.port_number(text)) < 1024:
+        raise argparse.ArgumentTypeError(f"bide is not root, so it cannot open port {number}")
+    return number
 
 
 def _network(text: str) -> str:

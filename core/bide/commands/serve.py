@@ -1,4 +1,4 @@
-"""`bide serve`: a Watcher for each namespace, and perhaps the Gate, until a signal stops it."""
+"""`bide serve`: a Watcher for each namespace, and perhaps webhooks, until a signal stops it."""
 
 import argparse
 import asyncio
@@ -7,19 +7,21 @@ import ipaddress
 import logging
 import os
 import signal
+import sys
 import time
 from contextlib import suppress
 
 import pluggy
 
-from bide.admission import DEFAULT_PORT, AdmissionServer, Gates
+from bide.admission import DEFAULT_PORT, AdmissionServer, Gates, Mutator
+from bide.admission.release import release_the_unprotected
 from bide.commands.options import add_cluster_options, add_policy_options, site_policy_from
 from bide.commands.text import plain
 from bide.control.nodes import NODES_PART
 from bide.control.server import ACTIONS_PER_MINUTE, Server
 from bide.deploy.access import require
 from bide.deploy.permissions import parts_of
-from bide.deploy.terms import namespace_name
+from bide.deploy.terms import namespace_name, namespace_names
 from bide.errors import BideError, first_cause
 from bide.kube import Client
 from bide.plugins import installed_plugins, load_plugins
@@ -40,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=namespace_name,
         help="with -A: where the replicas elect a leader (default: the pod's or context's own)",
     )
-    _add_gate_options(parser)
+    _add_webhook_options(parser)
     add_policy_options(parser)
     add_cluster_options(parser)
     parser.add_argument(
@@ -65,7 +67,7 @@ def add_watcher_options(parser: argparse.ArgumentParser) -> None:
         "-n",
         "--namespace",
         metavar="NS",
-        type=_namespaces,
+        type=namespace_names,
         action="extend",
         help="a namespace to serve; repeat it, or use commas, for more",
     )
@@ -100,46 +102,59 @@ def add_watcher_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_gate_options(parser: argparse.ArgumentParser) -> None:
-    gate = parser.add_argument_group("the Gate")
-    gate.add_argument(
+def add_webhook_switches(group: "argparse._ActionsContainer") -> None:
+    group.add_argument(
         "--gate",
         action="store_true",
         help="give the pods that engines create their turn at a full quota",
     )
-    gate.add_argument(
+    group.add_argument(
+        "--mutate",
+        action="store_true",
+        help="protect each new workflow with no edit; its steps can then run twice",
+    )
+
+
+def _add_webhook_options(parser: argparse.ArgumentParser) -> None:
+    webhooks = parser.add_argument_group("the Gate and the Mutator, which share one port")
+    add_webhook_switches(webhooks)
+    webhooks.add_argument(
         "--gate-service",
+        "--webhook-service",
         metavar="[NS/]NAME",
         type=_service,
-        help="inside a cluster: the Service through which the API server reaches the Gate",
+        help="inside a cluster: the Service through which the API server reaches them",
     )
-    gate.add_argument(
+    webhooks.add_argument(
         "--gate-address",
+        "--webhook-address",
         metavar="IP",
         type=_own_address,
-        help="with --gate-service: this pod's address (default: that of its host name)",
+        help="with a Service: this pod's address (default: that of its host name)",
     )
-    gate.add_argument(
+    webhooks.add_argument(
         "--gate-port",
+        "--webhook-port",
         metavar="PORT",
-        type=_port,
-        help=f"default: {DEFAULT_PORT} with --gate-service, and otherwise any free port",
+        type=port_number,
+        help=f"default: {DEFAULT_PORT} with a Service, and otherwise any free port",
     )
 
 
-def _check_gate_options(args: argparse.Namespace) -> None:
-    if not args.gate and (args.gate_service or args.gate_address or args.gate_port):
-        raise BideError("--gate-service, --gate-address and --gate-port need --gate")
+def _check_webhook_options(args: argparse.Namespace) -> None:
+    switch = "--gate" if args.gate else "--mutate" if args.mutate else ""
+    if not switch and (args.gate_service or args.gate_address or args.gate_port):
+        raise BideError("a webhook's Service, address and port need --gate or --mutate")
     if args.gate_address and not args.gate_service:
-        raise BideError("--gate-address needs --gate-service; without it the Gate is on loopback")
+        raise BideError("--gate-address needs --gate-service; without it bide is on loopback")
     has_kubeconfig = args.kubeconfig or args.context or os.environ.get("KUBECONFIG")
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not has_kubeconfig
-    if args.gate and in_pod and not args.gate_service:
-        raise BideError("inside a cluster, --gate needs --gate-service")
+    if switch and in_pod and not args.gate_service:
+        raise BideError(f"inside a cluster, {switch} needs --gate-service")
 
 
 def run(args: argparse.Namespace) -> int:
-    _check_gate_options(args)
+    _check_webhook_options(args)
     if args.bide_namespace and not args.all_namespaces:
         raise BideError("--bide-namespace needs -A")
     site, plugins = site_policy_from(args), load_plugins()
@@ -153,6 +168,7 @@ def run(args: argparse.Namespace) -> int:
     (logging.root if args.log_format == "json" else log).addHandler(handler)
     log.setLevel(logging.INFO)
     gc.freeze()  # spares each full collection a walk through every module, which takes 60 ms
+    sys.setswitchinterval(0.001)  # a thread at work on a large workflow must not hold up the loop
     try:
         asyncio.run(_serve(args, site, plugins))
     except (ExceptionGroup, BideError) as group:
@@ -184,7 +200,7 @@ async def _serve(args: argparse.Namespace, site: SitePolicy, plugins: pluggy.Plu
             home=args.bide_namespace or client.namespace,
         )
         admission = None
-        if args.gate:
+        if args.gate or args.mutate:
             admission = AdmissionServer(
                 server, args.gate_service, args.gate_address, args.gate_port
             )
@@ -213,9 +229,7 @@ async def _run(args: argparse.Namespace, server: Server, admission: AdmissionSer
         starting = [server.meters.starting["watcher"]]
         tasks.create_task(server.served.run_in_each("watcher", Watcher, starting[0]))
         if admission:
-            gates = Gates(server, admission)
-            tasks.create_task(gates.run())
-            tasks.create_task(admission.run(gates.routes, once=gates.ready))
+            tasks.create_task(_admit(args, server, admission))
             starting.append(admission.ready)
         for loop in server.plugins.hook.bide_serve_service(args=args, server=server):
             tasks.create_task(loop)
@@ -226,6 +240,21 @@ async def _run(args: argparse.Namespace, server: Server, admission: AdmissionSer
         log.info("%s %s", "observing" if server.observe else "serving", where)
 
 
+async def _admit(args: argparse.Namespace, server: Server, admission: AdmissionServer) -> None:
+    """Serve the webhooks, from when the namespaces have been read."""
+    routes, is_read = [], server.meters.starting["watcher"]
+    async with asyncio.TaskGroup() as tasks:
+        if args.gate:
+            gates = Gates(server, admission)
+            tasks.create_task(gates.run())
+            routes, is_read = [*gates.routes], gates.ready
+        if args.mutate:
+            routes += Mutator(server, server.plugins.hook.bide_mutation(args=args)).routes
+            if server.all_namespaces and not server.observe:
+                tasks.create_task(release_the_unprotected(server))
+        await admission.run(routes, once=is_read)
+
+
 class _Line(logging.Formatter):
     """Messages quote pods, whose text must not reach a terminal as control codes."""
 
@@ -233,10 +262,6 @@ class _Line(logging.Formatter):
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         return plain(super().formatMessage(record))
-
-
-def _namespaces(text: str) -> list[str]:
-    return [namespace_name(name) for name in text.split(",")]
 
 
 def _service(text: str) -> str:
@@ -252,7 +277,7 @@ def _own_address(text: str) -> str:
     raise argparse.ArgumentTypeError(f"{text!r} is not an IP address that other replicas can reach")
 
 
-def _port(text: str) -> int:
+def port_number(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 65536:
         raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
     return int(text)

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 WATCHER_LEASE, RUNNER_LEASE, GATE_LEASE = "bide-watcher", "bide-runner", "bide-gate"
 # Under `-A`, in bide's own namespace. Its annotation names the Leases that it stands for.
 CLUSTER_LEASE, PARTS_ANNOTATION = "bide-leader", "bide/parts"
+# On a leader's Lease: the parts whose webhooks the API server does not reach.
+UNREACHED_ANNOTATION = "bide/unreached"
 
 _RENEW_EVERY = 2.0
 _TRY_EVERY = 1.0

@@ -42,7 +42,9 @@ class Namespace:
         if server.all_namespaces:
             return Deputy(server.client, server.cluster_leader, self.name, lease)
         address = f"@{server.gate_address}" if server.gate_address else ""
-        return Leader(LeaseLock(server.client, self.name, lease, new_identity() + address))
+        lock = LeaseLock(server.client, self.name, lease, new_identity() + address)
+        lock.annotations = server.lease_notes
+        return Leader(lock)
 
     def shared(self, make: Callable[["Namespace"], T]) -> T:
         """The namespace's one `make(namespace)`, made when it is first asked for."""

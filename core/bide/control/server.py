@@ -9,7 +9,13 @@ from typing import Any, TypeVar
 
 import pluggy
 
-from bide.control.leader import CLUSTER_LEASE, PARTS_ANNOTATION, WATCHER_LEASE, Leader
+from bide.control.leader import (
+    CLUSTER_LEASE,
+    PARTS_ANNOTATION,
+    UNREACHED_ANNOTATION,
+    WATCHER_LEASE,
+    Leader,
+)
 from bide.control.lease import LeaseLock, new_identity
 from bide.control.namespaces import Namespaces
 from bide.control.nodes import NodeWatch
@@ -67,10 +73,15 @@ class Server:
     background_turns: asyncio.Semaphore = field(init=False)
     # The parts whose permissions are missing, and have been reported as such.
     lacking: set[str] = field(init=False, default_factory=set)
+    # The annotations that its leaders keep on their Leases, where `bide why` reads them.
+    lease_notes: dict[str, str] = field(init=False)
     _shared: dict[object, Any] = field(init=False, default_factory=dict)
     _notices: dict[str, RateLimit] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.lease_notes = {UNREACHED_ANNOTATION: ""}
+        if self.all_namespaces:
+            self.lease_notes[PARTS_ANNOTATION] = WATCHER_LEASE
         self.reaper = Reaper(self.client)
         self.background_turns = asyncio.Semaphore(_BACKGROUND_CALLS)
         self.meters = Meters(self.client.clock)
@@ -83,7 +94,7 @@ class Server:
         """This replica's claim to lead in all namespaces."""
         identity = new_identity() + (f"@{self.gate_address}" if self.gate_address else "")
         lock = LeaseLock(self.client, self.home or self.client.namespace, CLUSTER_LEASE, identity)
-        lock.annotations = {PARTS_ANNOTATION: WATCHER_LEASE}
+        lock.annotations = self.lease_notes
         return Leader(lock)
 
     def shared(self, make: Callable[..., T], *arguments: str) -> T:

@@ -6,13 +6,13 @@ the lists come from the same permissions as the roles.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from bide.admission.registration import GROUP
 from bide.deploy.roles import NAME, Json, manifest
 from bide.deploy.terms import Part, Permission
-from bide.verdicts.labels import MODE_LABEL, OBSERVE, PROTECT
+from bide.verdicts.labels import MODE_LABEL, NAME_LABEL, OBSERVE, PROTECT
 
-_GROUP = "admissionregistration.k8s.io"
 _OPERATIONS = {
     "create": "CREATE",
     "update": "UPDATE",
@@ -21,7 +21,11 @@ _OPERATIONS = {
     "deletecollection": "DELETE",
 }
 # All that may be written in a namespace that is only observed.
-_REPORT = "CREATE events"
+_REPORT = f"variables.write == 'CREATE events' && variables.mode == '{OBSERVE}'"
+_UNLISTED = (
+    f"bide may make its own writes only in a namespace labelled {MODE_LABEL}={PROTECT}, and only "
+    f"Events in one labelled {MODE_LABEL}={OBSERVE}"
+)
 
 # In CEL. `write` reads as `UPDATE pods/status`, and `named` as `CREATE leases.GROUP NAME`.
 _VARIABLES = {
@@ -35,7 +39,7 @@ _VARIABLES = {
 }
 
 
-def confinement(parts: Sequence[Part], home: str, gate_service: str) -> Iterator[Json]:
+def confinement(parts: Sequence[Part], home: str) -> Iterator[Json]:
     """The policy and its binding. They must be applied before the roles that they confine."""
     name, account = f"{NAME}.{home}", f"system:serviceaccount:{home}:{NAME}"
     everything = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"]}
@@ -45,6 +49,7 @@ def confinement(parts: Sequence[Part], home: str, gate_service: str) -> Iterator
         "apiGroups": ["authorization.k8s.io"],
         "resources": ["selfsubjectaccessreviews", "selfsubjectrulesreviews"],
     }
+    listed = [_REPORT, *(each for part in parts for each in allowed_writes(part))]
     policy = {
         "failurePolicy": "Fail",
         "matchConstraints": {
@@ -56,35 +61,28 @@ def confinement(parts: Sequence[Part], home: str, gate_service: str) -> Iterator
         ],
         "variables": [{"name": key, "expression": text} for key, text in _VARIABLES.items()],
         "validations": [
-            _only_listed_writes(parts),
-            _only_the_gates_webhook(home, gate_service),
-            *_only_on_conditions(parts),
+            {"expression": " || ".join(listed), "message": _UNLISTED, "reason": "Forbidden"},
+            *(each for part in parts for each in conditions(part)),
         ],
     }
-    yield manifest(f"{_GROUP}/v1", "ValidatingAdmissionPolicy", name, "", home, spec=policy)
+    yield manifest(f"{GROUP}/v1", "ValidatingAdmissionPolicy", name, "", home, spec=policy)
     binding = {"policyName": name, "validationActions": ["Deny"]}
-    yield manifest(f"{_GROUP}/v1", "ValidatingAdmissionPolicyBinding", name, "", home, spec=binding)
+    yield manifest(f"{GROUP}/v1", "ValidatingAdmissionPolicyBinding", name, "", home, spec=binding)
 
 
-def _only_listed_writes(parts: Sequence[Part]) -> Json:
-    allowed: dict[str, set[str]] = {f"variables.mode == '{OBSERVE}'": {_REPORT}}
-    for part in parts:
-        for rule in part.permissions:
-            where = f"variables.place == '{rule.namespace}'"
-            if rule.namespace is None:
-                where = f"variables.mode == '{PROTECT}'"
-            allowed.setdefault(where, set()).update(_writes(rule, part))
-    cases = [
-        f"{where} && [variables.write, variables.named].exists(w, w in {json.dumps(sorted(own))})"
-        for where, own in allowed.items()
-        if own
-    ]
-    return {
-        "expression": " || ".join(cases),
-        "message": f"bide may make its own writes only in a namespace labelled {MODE_LABEL}="
-        f"{PROTECT}, and only Events in one labelled {MODE_LABEL}={OBSERVE}",
-        "reason": "Forbidden",
-    }
+def allowed_writes(part: Part) -> list[str]:
+    """The conditions in CEL under which one part may write. Any of them is enough."""
+    allowed: dict[str, set[str]] = {}
+    for rule in part.permissions:
+        where = f"variables.place == '{rule.namespace}'"
+        if rule.namespace is None:
+            where = rule.anywhere_if or f"variables.mode == '{PROTECT}'"
+        allowed.setdefault(where, set()).update(_writes(rule, part))
+    return [f"{_is_one_of(own)} && {where}" for where, own in allowed.items() if own]
+
+
+def _is_one_of(writes: Iterable[str]) -> str:
+    return f"[variables.write, variables.named].exists(w, w in {json.dumps(sorted(set(writes)))})"
 
 
 def _writes(rule: Permission, part: Part) -> Iterator[str]:
@@ -98,17 +96,16 @@ def _writes(rule: Permission, part: Part) -> Iterator[str]:
                 yield f"{operation} {rule.resource} {name}".rstrip()
 
 
-def _only_on_conditions(parts: Sequence[Part]) -> Iterator[Json]:
-    for part in parts:
-        for rule in (each for each in part.permissions if each.only_if):
-            writes = json.dumps(sorted(set(_writes(rule, part))))
-            yield {
-                "expression": f"![variables.write, variables.named].exists(w, w in {writes})"
-                f" || {' && '.join(f'({each})' for each in rule.only_if)}",
-                "message": f"bide may {' and '.join(rule.verbs)} {rule.resource} only to "
-                f"{rule.why[:1].lower()}{rule.why[1:]}",
-                "reason": "Forbidden",
-            }
+def conditions(part: Part) -> Iterator[Json]:
+    """The validations that hold some of one part's writes to their `only_if`."""
+    for rule in (each for each in part.permissions if each.only_if):
+        yield {
+            "expression": f"!{_is_one_of(_writes(rule, part))}"
+            f" || {' && '.join(f'({each})' for each in rule.only_if)}",
+            "message": f"bide may {' and '.join(rule.verbs)} {rule.resource} only to "
+            f"{rule.why[:1].lower()}{rule.why[1:]}",
+            "reason": "Forbidden",
+        }
 
 
 def changes_only(path: str, *keys: str) -> str:
@@ -121,21 +118,28 @@ def changes_only(path: str, *keys: str) -> str:
     )
 
 
-def _only_the_gates_webhook(home: str, service: str) -> Json:
-    """A webhook is sent the objects that it matches, so one on Secrets would read them all."""
+def only_own_webhooks(
+    home: str, service: str, kinds: Iterable[tuple[str, str]], modes: Sequence[str]
+) -> str:
+    """The condition that each webhook is bide's probe, or sees only new objects of these kinds.
+
+    A webhook is sent the objects that it matches, so one on Secrets would read them all.
+    """
+
+    def sees_only(resources: Iterable[tuple[str, str]], label: str, values: Sequence[str]) -> str:
+        pairs = json.dumps([[[group], [plural]] for group, plural in sorted(resources)])
+        return (
+            f"w.?rules.orValue([]).all(r, [r.apiGroups, r.resources] in {pairs}"
+            " && r.operations == ['CREATE'])"
+            f" && w.namespaceSelector.?matchExpressions.orValue([]).exists(e, e.key == '{label}'"
+            f" && e.operator == 'In' && e.values.all(v, v in {json.dumps(values)}))"
+        )
+
+    probe = sees_only([("coordination.k8s.io", "leases")], NAME_LABEL, [home])
     demands = (
         "w.failurePolicy == 'Ignore'",
         f"w.clientConfig.?service.namespace.orValue('') == '{home}'",
         f"w.clientConfig.?service.name.orValue('') == '{service}'",
-        "w.?rules.orValue([]).all(r, r.apiGroups == [''] && r.resources == ['pods']"
-        " && r.operations == ['CREATE'])",
-        f"w.namespaceSelector.?matchExpressions.orValue([]).exists(e, e.key == '{MODE_LABEL}'"
-        f" && e.operator == 'In' && e.values.all(v, v in ['{OBSERVE}', '{PROTECT}']))",
+        f"({sees_only(kinds, MODE_LABEL, modes)} || {probe})",
     )
-    return {
-        "expression": f"variables.write != 'UPDATE validatingwebhookconfigurations.{_GROUP}'"
-        f" || object.?webhooks.orValue([]).all(w, {' && '.join(demands)})",
-        "message": "bide's webhook must fail open, call bide's own Service, and match only the "
-        f"creation of pods in namespaces labelled {MODE_LABEL}",
-        "reason": "Forbidden",
-    }
+    return f"object.?webhooks.orValue([]).all(w, {' && '.join(demands)})"

@@ -1,19 +1,17 @@
 """The objects of one installation, in an order in which they can be applied."""
 
 import hashlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bide.admission.registration import GROUP
 from bide.deploy.confinement import confinement
 from bide.deploy.roles import NAME, Json, labels, manifest, roles
 from bide.deploy.terms import CLUSTER, FILES, Part, Port, Settings
 
 GATE_SERVICE = f"{NAME}-gate"
 METRICS_PORT = 9090
-# The Dockerfile's user.
-USER = 65532
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class Installation:
     replicas: int
     memory: str
     gate: bool
+    mutate: bool
     parts: Sequence[Part]
     settings: Sequence[Settings]
 
@@ -53,14 +52,17 @@ def manifests(site: Installation) -> Iterator[Json]:
         yield namespace
     yield site.make("v1", "ServiceAccount")
     if site.served is None:
-        yield from confinement(site.parts, home, GATE_SERVICE)
+        yield from confinement(site.parts, home)
     yield from roles(site.parts, site.served or (CLUSTER,), home)
     if site.files:
         yield site.make("v1", "ConfigMap", data=site.files)
-    if site.gate:  # The Gate fills both in. Applying them again leaves what it wrote.
+    # The server fills these in. Applying them again leaves what it wrote.
+    if site.gate or site.mutate:
         yield site.make("v1", "Secret", f"{GATE_SERVICE}-tls")
-        kind = "ValidatingWebhookConfiguration"
-        yield manifest("admissionregistration.k8s.io/v1", kind, f"{GATE_SERVICE}.{home}", "", home)
+    if site.gate:
+        yield _webhook_configuration("Validating", home)
+    if site.mutate:
+        yield _webhook_configuration("Mutating", home)
     ingress = [_admitting(port) for port in site.ports]
     policy = {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": ingress}
     yield site.make("networking.k8s.io/v1", "NetworkPolicy", spec=policy)
@@ -79,6 +81,14 @@ def manifests(site: Installation) -> Iterator[Json]:
     yield site.make("apps/v1", "Deployment", spec=deployment)
 
 
+def _webhook_configuration(kind: str, home: str) -> Json:
+    name = f"{GATE_SERVICE}.{home}"
+    made = manifest(f"{GROUP}/v1", f"{kind}WebhookConfiguration", name, "", home)
+    # AKS would otherwise add to each selector, which bide would undo, and so on for ever.
+    made["metadata"]["annotations"] = {"admissions.enforcer/disabled": "true"}
+    return made
+
+
 def _admitting(port: Port) -> Json:
     return {"ports": [{"port": port.number}], **({"from": port.callers} if port.callers else {})}
 
@@ -86,13 +96,14 @@ def _admitting(port: Port) -> Json:
 def _pod_metadata(site: Installation) -> Json:
     annotations = {"prometheus.io/scrape": "true", "prometheus.io/port": str(METRICS_PORT)}
     if site.files:  # The server reads them once, so a change must replace its pods.
-        digest = hashlib.sha256(json.dumps(site.files, sort_keys=True).encode()).hexdigest()
+        whole = "".join(name + text for name, text in sorted(site.files.items()))
+        digest = hashlib.sha256(whole.encode()).hexdigest()
         annotations["bide/files"] = f"sha256:{digest[:16]}"
     return {"labels": labels(site.home), "annotations": annotations}
 
 
 def _pod(site: Installation) -> Json:
-    # By mount point. The Gate's key passes through a temporary file, which must stay off the disk.
+    # By mount point. The webhooks' key passes through a temporary file, which stays off the disk.
     volumes = {"/tmp": {"name": "tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}}}
     if site.files:
         volumes[FILES] = {"name": "files", "configMap": {"name": NAME}}
@@ -111,9 +122,8 @@ def _pod(site: Installation) -> Json:
         **({"imagePullSecrets": secrets} if secrets else {}),
         "enableServiceLinks": False,
         "securityContext": {
+            # The image names a user by number. OpenShift gives its own, and refuses any other.
             "runAsNonRoot": True,
-            "runAsUser": USER,
-            "runAsGroup": USER,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "topologySpreadConstraints": [spread],
@@ -125,7 +135,7 @@ def _pod(site: Installation) -> Json:
 def _container(site: Installation, volumes: Mapping[str, Json]) -> Json:
     # The kubelet expands `$(NAME)`, and reads `$$` as `$`.
     flags = [flag.replace("$", "$$") for each in site.settings for flag in each.flags]
-    if site.gate:
+    if site.gate or site.mutate:
         flags.append("--gate-address=$(POD_IP)")
     return {
         "name": NAME,

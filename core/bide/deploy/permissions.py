@@ -1,16 +1,20 @@
 """The permissions of the core's parts. The roles, their check and the manual come from here."""
 
 import argparse
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pluggy
 
+from bide.admission.registration import GROUP, MUTATING, VALIDATING
+from bide.admission.routes import GATE, MUTATOR
 from bide.control.nodes import NODES_PART, WITHOUT_NODES
+from bide.deploy.confinement import only_own_webhooks
 from bide.deploy.terms import CLUSTER, Part, Permission
+from bide.verdicts.labels import OBSERVE, PROTECT, WAITS_FOR_LABEL
 from bide.verdicts.steering import RunKind
 
 _LEASES = "leases.coordination.k8s.io"
-_WEBHOOKS = "validatingwebhookconfigurations.admissionregistration.k8s.io"
 _FOLLOW = ("list", "watch")
 
 
@@ -75,22 +79,76 @@ _GATE_LINE = Part(
 )
 
 
-def _gate_on_loopback(probed: str | None) -> tuple[Permission, ...]:
-    verbs = ("list", "create", "patch", "delete")
-    return (
-        Permission(_WEBHOOKS, verbs, "Register itself", namespace=CLUSTER),
-        Permission(_LEASES, ("create",), "Show by a dry run that it is reached", namespace=probed),
-    )
-
-
-def _gate_behind(namespace: str, service: str) -> tuple[Permission, ...]:
-    """The manifests hold both objects, empty, so that the Gate need not be able to create any."""
+def _registering(
+    args: argparse.Namespace,
+    home: str,
+    configuration: str,
+    kinds: Iterable[tuple[str, str]],
+    modes: Sequence[str],
+) -> tuple[Permission, ...]:
+    """What a part needs to have the API server send it new objects of these kinds."""
+    resource = f"{configuration}.{GROUP}"
+    if not args.gate_service:
+        verbs, probed = ("list", "create", "patch", "delete"), home if args.all_namespaces else None
+        return Permission(resource, verbs, "Register itself", namespace=CLUSTER), _probing(probed)
+    # The manifests hold both objects, empty, so that bide need not be able to create any.
+    namespace, service = _service(args, home)
     return (
         Permission(
             "secrets", ("get", "patch"), "Share its certificate", f"{service}-tls", namespace
         ),
-        Permission(_WEBHOOKS, ("patch",), "Register itself", f"{service}.{namespace}", CLUSTER),
+        Permission(
+            resource,
+            ("patch",),
+            "Register webhooks that fail open, for new objects in the served namespaces",
+            f"{service}.{namespace}",
+            CLUSTER,
+            only_if=(only_own_webhooks(namespace, service, kinds, modes),),
+        ),
     )
+
+
+def _service(args: argparse.Namespace, home: str) -> tuple[str, str]:
+    namespace, _, service = args.gate_service.rpartition("/")
+    return namespace or home, service
+
+
+def _probing(namespace: str | None) -> Permission:
+    why = "Show by a dry run that its webhooks are reached"
+    return Permission(_LEASES, ("create",), why, namespace=namespace)
+
+
+def _releasing(args: argparse.Namespace, home: str) -> Iterator[Permission]:
+    """What it takes to leave no pod waiting for bide, when a label or bide itself is removed."""
+    if not args.all_namespaces:
+        return
+    is_held = (
+        f"oldObject.metadata.?labels[?'{WAITS_FOR_LABEL}'].orValue('') == '{home}'"
+        " && oldObject.status.phase == 'Pending'"
+    )
+    why = "Release a pod that waits for it, where the label has gone"
+    yield Permission("pods", (*_FOLLOW, "delete"), why, acts=True, anywhere_if=is_held)
+    if args.gate_service:
+        name = "{1}.{0}".format(*_service(args, home))
+        why = "Switch itself off, when Helm uninstalls it"
+        yield Permission(f"{MUTATING}.{GROUP}", ("delete",), why, name, CLUSTER)
+
+
+def _webhook_parts(
+    args: argparse.Namespace, plugins: pluggy.PluginManager, home: str
+) -> Iterator[Part]:
+    if args.gate:
+        own = _registering(args, home, VALIDATING, [("", "pods")], (OBSERVE, PROTECT))
+        yield Part(GATE, _GATE + (() if args.all_namespaces else _GATE_LEADERS) + own)
+        yield _GATE_LINE
+    if args.mutate:
+        kinds = [(each.group, each.plural) for each in plugins.hook.bide_mutation(args=args)]
+        own = _registering(args, home, MUTATING, kinds, (PROTECT,))
+        yield Part(MUTATOR, (*own, *_releasing(args, home)))
+    # Under `-A`, the right to create the leader's Lease serves.
+    if args.gate_service and not args.all_namespaces:
+        loss = "bide cannot tell whether the API server reaches its webhooks"
+        yield Part("probe", (_probing(_service(args, home)[0]),), without=loss)
 
 
 def _reading(kind: RunKind) -> Part:
@@ -116,12 +174,7 @@ def parts_of(args: argparse.Namespace, plugins: pluggy.PluginManager, home: str)
         )
     if args.all_namespaces or args.force_delete_on_dead_nodes:
         parts.append(NODES)
-    if args.gate:
-        namespace, _, service = (args.gate_service or "").rpartition("/")
-        reach = (
-            _gate_behind(namespace or home, service) if service else _gate_on_loopback(leader_in)
-        )
-        parts += [Part("gate", _GATE + (() if leader_in else _GATE_LEADERS) + reach), _GATE_LINE]
+    parts += _webhook_parts(args, plugins, leader_in or home)
     added = [*plugins.hook.bide_serve_part(args=args), *map(_reading, plugins.hook.bide_run_kind())]
     parts += sorted(added, key=lambda part: part.name)
     if not args.observe:

@@ -8,7 +8,7 @@ from bide.deploy.terms import Part, Permission
 Json = dict[str, Any]
 
 NAME = "bide"
-_RBAC = "rbac.authorization.k8s.io"
+RBAC = "rbac.authorization.k8s.io"
 
 
 def labels(home: str) -> dict[str, str]:
@@ -33,10 +33,10 @@ def roles(parts: Sequence[Part], served: tuple[str, ...], home: str) -> Iterator
         for place, own in rules.items():
             kind = "Role" if place else "ClusterRole"
             name = f"{NAME}-{part.name}" + ("" if place else f".{home}")
-            reference = {"apiGroup": _RBAC, "kind": kind, "name": name}
-            yield manifest(f"{_RBAC}/v1", kind, name, place, home, rules=own)
+            reference = {"apiGroup": RBAC, "kind": kind, "name": name}
+            yield manifest(f"{RBAC}/v1", kind, name, place, home, rules=own)
             binding = {"roleRef": reference, "subjects": [account]}
-            yield manifest(f"{_RBAC}/v1", f"{kind}Binding", name, place, home, **binding)
+            yield manifest(f"{RBAC}/v1", f"{kind}Binding", name, place, home, **binding)
 
 
 def _rule(permission: Permission) -> Json:

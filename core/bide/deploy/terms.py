@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bide.verdicts.labels import DNS_LABEL
+from bide.verdicts.labels import DNS_LABEL, NAME_LABEL
 
 # Where the pod finds `Settings.files`.
 FILES = "/etc/bide"
@@ -32,6 +32,8 @@ class Permission:
     acts: bool = False
     # Conditions in CEL on `object` and `oldObject`. Under `-A`, each such write must meet them all.
     only_if: tuple[str, ...] = ()
+    # A condition in CEL. Under `-A`, a write that meets it needs no label on its namespace.
+    anywhere_if: str = ""
 
     @property
     def group(self) -> str:
@@ -85,6 +87,11 @@ def namespace_name(text: str) -> str:
     return name
 
 
+def namespace_names(text: str) -> list[str]:
+    """The argparse type of namespaces with commas between them."""
+    return [namespace_name(name) for name in text.split(",")]
+
+
 def pods_of(namespace: str) -> dict[str, Any]:
     """The NetworkPolicy peer that is every pod of a namespace."""
-    return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
+    return {"namespaceSelector": {"matchLabels": {NAME_LABEL: namespace}}}

@@ -23,9 +23,9 @@ from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import msgspec
-from kubernetes.aio import config
-from kubernetes.aio.client.configuration import Configuration
-from kubernetes.aio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from kubernetes import config
+from kubernetes.client.configuration import Configuration
+from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from bide.errors import BideError
 from bide.kube.clock import ClusterClock
@@ -133,7 +133,7 @@ async def _load(kubeconfig: str | None, context: str | None) -> Credentials:
         if not kubeconfig and not context and _POD_NAMESPACE.exists():
             source = "the pod's service account"
             config.load_incluster_config(settings, try_refresh_token=False)
-            namespace = _POD_NAMESPACE.read_text().strip()
+            namespace, settings.proxy = _POD_NAMESPACE.read_text().strip(), None
             return _assemble(settings, None, namespace, {"tokenFile": True}, None)
         if not any(Path(file).expanduser().exists() for file in source.split(os.pathsep)):
             raise FileNotFoundError("there is no such file. Set KUBECONFIG, or --kubeconfig.")
@@ -143,7 +143,10 @@ async def _load(kubeconfig: str | None, context: str | None) -> Credentials:
         entry = merged["users"].get_with_name(chosen.get("user"), safe=True)
         user = (entry and entry.safe_get("user")) or {}
         plugin = user.pop("exec", None)
-        await loader.load_and_set(settings)
+        await asyncio.to_thread(loader.load_and_set, settings)  # it may renew a token
+        # Older versions of the package do not read this.
+        cluster = merged["clusters"].get_with_name(chosen["cluster"])["cluster"]
+        settings.proxy = cluster.safe_get("proxy-url")
         given = await _run_plugin(plugin) if plugin else None
         return _assemble(settings, name, chosen.get("namespace", "default"), user, given)
     except Exception as error:  # the package raises whatever a malformed file leads it to
@@ -171,7 +174,8 @@ def _assemble(
     elif settings.cert_file:
         tls.load_cert_chain(settings.cert_file, settings.key_file)
 
-    authorization, life = settings.api_key.get("BearerToken", "").strip(), math.inf
+    # The key's name differs between versions of the package.
+    authorization, life = next(iter(settings.api_key.values()), "").strip(), math.inf
     if given:
         authorization = given.token and f"Bearer {given.token.strip()}"
         if given.expiration_timestamp:

@@ -63,8 +63,7 @@ class Runner:
         self._make = partial(Reconciler, checks=self._checks)
         self._running = asyncio.Lock()
         if server.all_namespaces:
-            parts = f"{WATCHER_LEASE} {RUNNER_LEASE}"
-            server.cluster_leader.lock.annotations = {PARTS_ANNOTATION: parts}
+            server.lease_notes[PARTS_ANNOTATION] = f"{WATCHER_LEASE} {RUNNER_LEASE}"
 
     @classmethod
     def of(cls, server: Server) -> Self:

@@ -11,7 +11,12 @@ from bide.verdicts.transitions import Kind, Transition
 
 FAILED_OPEN, PASSED_OVER, RESTARTED = "failed-open", "passed-over", "restarted"
 # Each part's problems count from zero, or Prometheus would miss the first increase.
-_PROBLEMS = {"gate": [FAILED_OPEN], "cache": [PASSED_OVER], "server": [RESTARTED]}
+_PROBLEMS = {
+    "gate": [FAILED_OPEN],
+    "mutator": [FAILED_OPEN],
+    "cache": [PASSED_OVER],
+    "server": [RESTARTED],
+}
 _USUAL_PROBLEMS = [kind.problem for kind in Kind if kind.problem]
 
 # A plugin may make up a cause for every pod. Beyond this many, they are counted as one.
@@ -115,6 +120,8 @@ class Meters:
         self.queues: dict[str, Sized] = {}
         # By part: what is set once it has started.
         self.starting: dict[str, asyncio.Event] = {}
+        # By part: whether the API server reaches its webhooks, once that is known.
+        self.reached: dict[str, bool] = {}
         self._clock = clock
 
     def of(self, part: str, namespace: str) -> Meter:

@@ -45,8 +45,13 @@ class _Reader(Collector):
         leader = GaugeMetricFamily("bide_leader", "1 if this replica decides.", labels=where)
         watching = GaugeMetricFamily("bide_watching", "1 while every watch is up.", labels=where)
         queue = GaugeMetricFamily("bide_queue_length", "Pods in line for quota.", labels=[_SERVED])
+        reached = GaugeMetricFamily(
+            "bide_webhook_reached", "1 if the API server reaches the webhook.", labels=["part"]
+        )
 
         info.add_metric(self._about, 1)
+        for part, is_reached in self._meters.reached.items():
+            reached.add_metric([part], is_reached)
         for own, meter in self._meters.all.items():
             if meter.state:
                 leads, sees = meter.state()
@@ -78,4 +83,5 @@ class _Reader(Collector):
             leader,
             watching,
             queue,
+            reached,
         )

@@ -9,6 +9,10 @@ CLAIMANT_ANNOTATION = "bide/claimant"
 # `bide serve -A` serves each namespace that has this label, with one of these two values.
 MODE_LABEL = "bide/mode"
 OBSERVE, PROTECT = "observe", "protect"
+# The API server gives every namespace this label.
+NAME_LABEL = "kubernetes.io/metadata.name"
+# The Mutator gives this to a pod that only bide can end. Its value is bide's own namespace.
+WAITS_FOR_LABEL = "bide/waits-for"
 # The reason of every Event that bide writes begins with this.
 REASON_PREFIX = "Bide"
 # The name of a namespace, or of a Service.

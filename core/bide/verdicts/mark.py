@@ -13,8 +13,9 @@ from bide.verdicts.objects import UNREADABLE, Pod
 
 VERDICT_ANNOTATION = "bide/verdict"
 IGNORE_ANNOTATION = "bide/ignore"
+# With the value "false", neither `bide harden` nor the Mutator changes the object.
+HARDEN_ANNOTATION = "bide/harden"
 FORMAT_VERSION = 1
-_NO = ("false", "no", "0")
 
 
 class Mark(msgspec.Struct, frozen=True, gc=False):
@@ -73,4 +74,9 @@ def is_ignored(pod: Pod) -> bool:
     """Whether the pod has opted out, by annotation or label. Any value but a plain no counts."""
     meta = pod.metadata
     holder = meta.annotations if IGNORE_ANNOTATION in meta.annotations else meta.labels
-    return IGNORE_ANNOTATION in holder and holder[IGNORE_ANNOTATION].strip().lower() not in _NO
+    return IGNORE_ANNOTATION in holder and not says_no(holder[IGNORE_ANNOTATION])
+
+
+def says_no(value: object) -> bool:
+    """Whether a switch among an object's annotations or labels is off."""
+    return str(value).strip().lower() in ("false", "no", "off", "0")

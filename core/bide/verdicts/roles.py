@@ -33,6 +33,8 @@ INJECTED = {
     "Jaeger": ("jaeger-agent",),
 }
 _SITES = "the platform"
+# The init container in which the Mutator has a pod make its pull.
+PULL_CONTAINER = "bide-pull"
 
 
 class Roles(Struct, frozen=True, gc=False):
@@ -58,6 +60,8 @@ class Roles(Struct, frozen=True, gc=False):
 
     def whose(self, name: str) -> str:
         """A sentence on whose a helper is, or "" for a container of the user's."""
+        if name == PULL_CONTAINER and name in self.engines:
+            return f"Container {name} is bide's, and has the task's own image and environment."
         if name in self.engines:
             return f"Container {name} is {self.engine.capitalize()}'s own, and not the task's."
         owner = dict(self.injected).get(name)

@@ -160,6 +160,7 @@ class ClusterReader:
         for home in set(servers.homes) - leaders.keys():
             leaders[home] = await self.lists.find(_LEASES, home, CLUSTER_LEASE)
         seen = {home: lease for home in servers.homes if (lease := leaders[home])}
+        servers = msgspec.structs.replace(servers, leaders=seen)
         return Snapshot(
             namespace=name,
             now=self.now(),
@@ -169,12 +170,12 @@ class ClusterReader:
             records=read.get(_RECORDS, ()),
             quotas=read.get(_QUOTAS, ()),
             nodes=await self._nodes_for(read[_PODS]),
-            servers=msgspec.structs.replace(servers, leaders=seen),
+            servers=servers,
             policy=namespace.annotations.get(POLICY_ANNOTATION)
             if namespace and servers.mode
             else None,
             runs={engine: read.get(resource, ()) for engine, resource in self._runs.items()},
-            notes=sorted(notes),
+            notes=[*servers.unreached(self.now()), *sorted(notes)],
         )
 
     async def _nodes_for(self, pods: Sequence[TimedPod]) -> Nodes | None:

@@ -14,6 +14,7 @@ from bide.control.leader import (
     GATE_LEASE,
     PARTS_ANNOTATION,
     RUNNER_LEASE,
+    UNREACHED_ANNOTATION,
     WATCHER_LEASE,
 )
 from bide.kube.kinds import Lease
@@ -36,6 +37,10 @@ _NO_LABEL_SEEN = (
     "It is not known whether `bide serve -A` still serves this namespace, as you may not read "
     "the namespace's labels."
 )
+_UNREACHED = {
+    "gate": "The API server does not reach bide's Gate, so no pod is put in order.",
+    "mutator": "The API server does not reach bide's Mutator, so new runs are not protected.",
+}
 
 
 class Service(Struct, frozen=True):
@@ -75,6 +80,13 @@ class Servers(Struct, frozen=True, kw_only=True):
         if self.leases is None:
             return Service(None, _UNKNOWN)
         return Service(False, _NO_RUNNER if lease == RUNNER_LEASE else _NO_SERVER)
+
+    def unreached(self, now: float) -> list[str]:
+        """A sentence on each webhook that the namespace's server says is out of reach."""
+        own = [x for x in self.leases or () if x.metadata.name == WATCHER_LEASE]
+        held = (x for x in (*own, *self.leaders.values()) if _is_held(x, now))
+        said = " ".join(x.metadata.annotations.get(UNREACHED_ANNOTATION, "") for x in held).split()
+        return [sentence for part, sentence in _UNREACHED.items() if part in said]
 
     @property
     def homes(self) -> list[str]:

@@ -21,6 +21,7 @@ from bide_argo.hardening.files import File, read_file
 from bide_argo.hardening.rewrite import checked
 from bide_argo.hardening.splicer import YamlSource
 from bide_argo.pods import ENGINE
+from bide_argo.settings import settings_in
 from bide_argo.workflows.catalog import Catalog
 from bide_argo.workflows.manifest import Data, HardenError, Manifest, Topic, section
 from bide_argo.workflows.shape import CONTROLLER, check_shape
@@ -133,27 +134,20 @@ class ArgoReader(Reader):
 
 
 def read_controller(path: Path) -> Data:
-    """The settings in the controller's ConfigMap, which has one key for all or a key for each."""
+    """The settings in a file that has the controller's ConfigMap, or only those settings."""
     documents = read_file(path).documents
     objects = [each for each in documents if isinstance(each, dict)]
     maps = [each for each in objects if each.get("kind") == "ConfigMap"]
     maps = [each for each in maps if "controller" in json.dumps(each.get("metadata"))] or maps
     try:
         if maps:
-            texts = section(maps[0], "data")
-            config = {key: _parsed(texts[key]) for key in (*CONTROLLER, "config") if key in texts}
-            config = config.get("config") or config
-        elif not (config := next((each for each in objects if each.keys() & CONTROLLER), {})):
+            return dict(settings_in(section(maps[0], "data")))
+        if not (config := next((each for each in objects if each.keys() & CONTROLLER), {})):
             raise HardenError("this is not the workflow controller's ConfigMap")
         check_shape(config, CONTROLLER, "config", pods=True)
     except HardenError as error:
         raise BideError(f"{path}: {error}") from None
     return dict(config)
-
-
-def _parsed(value: object) -> Data:
-    found = next(iter(YamlSource(value).documents()), None) if isinstance(value, str) else value
-    return found or {}  # type: ignore[return-value]
 
 
 def _parameter(setting: str) -> tuple[str, str]:

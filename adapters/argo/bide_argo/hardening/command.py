@@ -16,8 +16,10 @@ from bide.adapter.commands import (
     site_policy_from,
 )
 from bide_argo.hardening.files import File, harden_files, read_file, replace_file
+from bide_argo.hardening.helm import Unrendered
 from bide_argo.hardening.summary import in_all
-from bide_argo.workflows.manifest import WORKFLOW_LIMITS, HardenError, Topic
+from bide_argo.workflows.manifest import WORKFLOW_LIMITS, HardenError, Topic, objects_in
+from bide_argo.workflows.sensors import out_of_reach
 
 _STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -70,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     site = site_policy_from(args)
     defaults = read_file(args.workflow_defaults) if args.workflow_defaults else None
     errors: list[str] = []
-    files = list(_load(args.paths, errors))
+    files = list(_load(args.paths, errors, prints=not (args.diff or args.check or args.in_place)))
     tallies = harden_files(
         files,
         site.defaults,
@@ -112,7 +114,8 @@ def run(args: argparse.Namespace) -> int:
     return 2 if errors else int(args.check and bool(changed))
 
 
-def _load(names: list[str], errors: list[str]) -> Iterator[File]:
+def _load(names: list[str], errors: list[str], *, prints: bool) -> Iterator[File]:
+    """A Helm template is skipped, unless it was named and its text is to be printed."""
     seen: set[object] = set()
     for name in dict.fromkeys(names):
         is_folder = name != "-" and Path(name).is_dir()
@@ -124,6 +127,9 @@ def _load(names: list[str], errors: list[str]) -> Iterator[File]:
                 if (key := name if name == "-" else path.resolve()) in seen:
                     continue
                 file = File(label, content)
+                for sensor in objects_in(file.documents):
+                    for sentence in out_of_reach(sensor):
+                        _say(f"{label}: {sentence}")
                 if file.manifests or not is_folder:
                     seen.add(key)
                     yield file
@@ -131,7 +137,10 @@ def _load(names: list[str], errors: list[str]) -> Iterator[File]:
                 errors.append(f"{label}: {error}")
             except HardenError as error:
                 seen.add(key)
-                errors.append(str(error))
+                if isinstance(error, Unrendered) and (is_folder or not prints):
+                    _say(f"skipped {error}")
+                else:
+                    errors.append(str(error))
 
 
 def _names_argo(content: bytes) -> bool:

@@ -11,7 +11,7 @@ The expression is copied into every template, so it has only the commonest of th
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import lru_cache
 from itertools import chain, groupby
 
 from bide.adapter import (
@@ -87,13 +87,17 @@ QUOTA_REFUSED = (
     r"|Internal error occurred: resource quota evaluation timed out)`"
 )
 
+# Argo names each node of a handler after it. A name can hold a loop's item, which is any text. So
+# Argo is made to work this out as it fills the template in, and only `true` or `false` is left.
+IS_A_STEP = "{{=!(node.name contains '.onExit' || node.name contains '.hooks.')}}"
+
 
 def free_retries(cause: Cause, policy: Policy) -> int:
     """How many retries the platform pays for after this cause."""
     return int(getattr(policy, cause.budget)) if cause.outcome is Action.RESUBMIT else 0
 
 
-@cache
+@lru_cache(256)
 def platform_fault(policy: Policy, users: str = "0", injected: tuple[str, ...] = ()) -> str:
     """True while the last attempt's ending has retries left, above the `users` own.
 

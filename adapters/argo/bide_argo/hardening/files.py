@@ -10,10 +10,10 @@ from pathlib import Path
 from bide.adapter import Policy
 from bide.adapter.commands import InputError, read_input
 from bide_argo.hardening import helm
-from bide_argo.hardening.rewrite import checked, rewrite
+from bide_argo.hardening.rewrite import manifests_in, rewrite
 from bide_argo.hardening.splicer import YamlError, YamlSource, splice
 from bide_argo.hardening.summary import StepCounts
-from bide_argo.workflows.manifest import Data, HardenError, Manifest, section, workflows_in
+from bide_argo.workflows.manifest import Data, HardenError, section, workflows_in
 from bide_argo.workflows.shape import SPEC, ShapeError, check_shape
 
 _MARKS = (
@@ -39,10 +39,7 @@ class File:
             self.documents = self.source.documents()
             if any(workflows_in(self.documents)) and (line := helm.unquoted_action(self.source)):
                 raise YamlError(line, helm.advice(name))
-            origin = str(Path(name).absolute())
-            self.manifests: list[Manifest] = [
-                checked(each, origin, pods=pods) for each in workflows_in(self.documents)
-            ]
+            self.manifests = manifests_in(self.documents, str(Path(name).absolute()), pods=pods)
         except UnicodeDecodeError as error:
             line = error.object[: error.start].count(b"\n") + 1
             raise self._error(line, f"this is not {self._encoding.upper()} text") from None
@@ -83,7 +80,8 @@ class File:
         raise self._error(0, "there are no workflowDefaults with a spec here")
 
     def _error(self, line: int, problem: str) -> HardenError:
-        return HardenError(f"{self.name}:{line}: {problem}" if line else f"{self.name}: {problem}")
+        kind = helm.Unrendered if problem.startswith(helm.OPENING) else HardenError
+        return kind(f"{self.name}:{line}: {problem}" if line else f"{self.name}: {problem}")
 
 
 def read_file(path: Path) -> File:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from bide.adapter import Policy
 from bide.adapter.commands import InputError, check_data
-from bide_argo.hardening.rewrite import checked, rewrite
-from bide_argo.workflows.manifest import Data, HardenError, Note, fresh, workflows_in
+from bide_argo.hardening.rewrite import manifests_in, rewrite
+from bide_argo.workflows.manifest import Data, HardenError, Note, fresh
 from bide_argo.workflows.shape import SPEC, check_shape
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def harden(
 
     def harden_data(data: Data) -> Data:
         data = _copied(data, "the workflow")
-        if not (manifests := [checked(each) for each in workflows_in(data)]):
+        if not (manifests := manifests_in(data)):
             kind = f"{data.get('apiVersion')} {data.get('kind')}"
             raise HardenError(f"{kind} is not one of Argo's kinds of workflow")
         rewrite(manifests, policy or Policy(), defaults, ceiling=ceiling, retries_only=retries_only)

@@ -10,6 +10,7 @@ import shlex
 from pathlib import Path
 
 from bide_argo.hardening.splicer import YamlSource
+from bide_argo.workflows.manifest import HardenError
 
 _GO = (
     r"""\{\{(?:-\s|\s*+(?:[.$("`]|/\*|(?:else|end)\b\s*+-?\}\}"""
@@ -24,6 +25,11 @@ _OF_A_CHART = re.compile(
 )
 _UNQUOTED_TAG = re.compile(r"[:-] \{\{")
 _LINE = re.compile(r"\r\n?|\n")
+OPENING = "this is a Helm template"
+
+
+class Unrendered(HardenError):
+    """The error for a file that is a Helm template."""
 
 
 def unquoted_action(source: YamlSource) -> int:
@@ -54,7 +60,7 @@ def advice(name: str) -> str:
     """How to render the file's chart."""
     render = f"helm template {shlex.quote(str(_chart_of(name) or 'CHART'))}"
     return (
-        "this is a Helm template, which is not YAML until it is rendered. "
+        f"{OPENING}, which is not YAML until it is rendered. "
         f"Run `{render} | bide check -`, or `{render} | bide harden -`"
     )
 

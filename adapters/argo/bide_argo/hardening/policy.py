@@ -5,10 +5,12 @@ import json
 from bide.adapter import FORMAT_VERSION, POLICY_ANNOTATION, Policy, SitePolicy, read_stored
 from bide_argo.workflows.manifest import Data, Manifest, Topic, annotate, parse_json, section
 
+NO_SITE = SitePolicy()
 
-def policy_of(spec: Data, template: Data) -> Policy:
-    """The policy of a template's pods: its own annotation over that of its workflow's spec."""
-    workflow = SitePolicy().beneath(stored_policy(spec))
+
+def policy_of(spec: Data, template: Data, site: SitePolicy = NO_SITE) -> Policy:
+    """The policy of a template's pods: its own annotation, over its workflow's and the site's."""
+    workflow = site.beneath(stored_policy(spec))
     return workflow.resolve_stored(_stored(template, "metadata")).policy
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from bide.adapter import Policy
 from bide.adapter.check import State
@@ -69,7 +70,11 @@ def protection(holder: Manifest, template: Data, catalog: Catalog) -> TemplatePr
         return TemplateProtection(State.PROTECTED)
     try:
         if holder.refuses:
-            raise OptedOut("its workflow refuses hardening")
+            raise (
+                LeftAlone(holder.obstacle)
+                if holder.obstacle
+                else OptedOut("its workflow refuses hardening")
+            )
         hardened_strategy(template, catalog, uses, original(own), policy_of(holder.spec, template))
     except OptedOut as reason:
         return TemplateProtection(State.OPTED_OUT, str(reason))
@@ -91,15 +96,21 @@ def hardened_strategy(
         raise LeftAlone(
             "the workflows that run it give it different retry strategies; give it one of its own"
         )
-    quota = changes_objects(template)
-    if (added := widen(replace(was, own=None), None, policy, quota=quota)) is None:
+    quota, is_shared = changes_objects(template), any(is_spared(template, use) for use in uses)
+    widened = partial(widen, policy=policy, quota=quota, only_steps=is_shared)
+    if (added := widened(replace(was, own=None), None)) is None:
         raise OptedOut("its policy grants no retries")
     _check_meaning(template, uses, retried=users is not None)
     for use in uses if users is None else ():
         check_argo_retry_survives(catalog, use)
     if quota:
         can_wait_for_quota(template["resource"])
-    return added if users is None else widen(was, users, policy, quota=quota) or added
+    return added if users is None else widened(was, users) or added
+
+
+def is_spared(template: Data, use: Use) -> bool:
+    """Whether this use of the template is a handler's, which must not be run again."""
+    return use.in_handler and not switch(template, HARDEN_ANNOTATION)
 
 
 def _covers(strategy: Data | None, *, quota: bool) -> bool:
@@ -127,7 +138,7 @@ def _strategies(own: Data | None, uses: list[Use]) -> list[Data | None]:
 
 def _check_meaning(template: Data, uses: list[Use], *, retried: bool) -> None:
     """Raise LeftAlone if more attempts, or a Retry node above the pod, would change anything."""
-    if any(use.in_handler for use in uses) and not switch(template, HARDEN_ANNOTATION):
+    if uses and all(is_spared(template, use) for use in uses):
         raise LeftAlone(
             "it runs in an exit handler or a hook, where a retry could notify twice; "
             f'to retry it, annotate it {HARDEN_ANNOTATION}: "true"'

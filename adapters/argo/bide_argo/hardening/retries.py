@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from bide.adapter import format_duration
-from bide_argo.hardening.policy import policy_of
-from bide_argo.hardening.protection import hardened_strategy, pod_templates
+from bide.adapter import SitePolicy, format_duration
+from bide_argo.hardening.policy import NO_SITE, policy_of
+from bide_argo.hardening.protection import hardened_strategy, is_spared, pod_templates
 from bide_argo.hardening.resources import changes_objects, trace_job, untrace_job, waits_for_a_job
 from bide_argo.hardening.strategy import (
     NO_RETRIES,
@@ -31,8 +31,13 @@ from bide_argo.workflows.manifest import (
 _LARGE = 150 << 10  # of expressions in one object, which has its templates to hold as well
 
 
-def harden_retries(manifest: Manifest, catalog: Catalog, injected: tuple[str, ...] = ()) -> None:
-    """`injected` replaces the names of a site's own containers that the templates were given."""
+def harden_retries(
+    manifest: Manifest, catalog: Catalog, injected: tuple[str, ...] = (), site: SitePolicy = NO_SITE
+) -> None:
+    """`injected` replaces the names of a site's own containers that the templates were given.
+
+    `site` lies beneath the workflow's policy, and caps it.
+    """
     overrides = False
     for label, template in list(pod_templates(manifest)):
         untrace_job(template)
@@ -45,7 +50,7 @@ def harden_retries(manifest: Manifest, catalog: Catalog, injected: tuple[str, ..
             else:
                 template.pop("retryStrategy", None)
             if not manifest.refuses:
-                _harden(manifest, catalog, label, template, was)
+                _harden(manifest, catalog, label, template, was, site)
                 overrides |= was.own is None and "retryStrategy" in template
         except LeftAlone as reason:
             manifest.note(label, Topic.LEFT_ALONE, str(reason))
@@ -108,12 +113,21 @@ def _mind_job(manifest: Manifest, label: str, template: Data) -> None:
 
 
 def _harden(
-    manifest: Manifest, catalog: Catalog, label: str, template: Data, was: Original
+    manifest: Manifest,
+    catalog: Catalog,
+    label: str,
+    template: Data,
+    was: Original,
+    site: SitePolicy,
 ) -> None:
-    uses, policy = catalog.uses(template), policy_of(manifest.spec, template)
+    uses, policy = catalog.uses(template), policy_of(manifest.spec, template, site)
     strategy = hardened_strategy(template, catalog, uses, was, policy)
     put(template, "retryStrategy", strategy, after="name")
 
+    as_steps = [use for use in uses if not is_spared(template, use)]
+    if len(as_steps) < len(uses):
+        text = "where it runs in an exit handler or a hook, it gets no retries from bide"
+        manifest.note(label, Topic.RETRIES, text)
     quota, yours = changes_objects(template), ""
     if has_users_clause(strategy):
         fault = "a refusal" if quota else "a platform fault"
@@ -123,7 +137,7 @@ def _harden(
         text = f"a create that quota refuses is tried again for {wait}{yours}"
         manifest.note(label, Topic.QUOTA, text)
     else:
-        callers = [use for use in uses if "name" in use.call and "name" in use.parent]
+        callers = [use for use in as_steps if "name" in use.call and "name" in use.parent]
         steps = sorted({f"{use.parent['name']}.{use.call['name']}" for use in callers})
         who = f" (as {', '.join(steps)})" if steps else ""
         text = f"can now run twice or more{who}: up to {policy.resubmits} free retries{yours}"

@@ -22,6 +22,7 @@ from bide_argo.hardening.strategy import has_users_clause, is_hardened
 from bide_argo.workflows.catalog import Catalog, Use
 from bide_argo.workflows.graph import dependencies, later_than
 from bide_argo.workflows.manifest import (
+    MOST_TASKS,
     POD_KINDS,
     Data,
     LeftAlone,
@@ -138,6 +139,10 @@ def _by_name(parent: Data) -> dict[str, Data]:
     return {task["name"]: task for task in calls(parent)}
 
 
+def _has_join(parent: Data) -> bool:
+    return any(task["name"].startswith(_JOIN) for task in calls(parent))
+
+
 def _may_outlast_a_failure(parent: Data) -> bool:
     """Whether `check_failure_is_final` can refuse any task of this DAG."""
     return bool(section(parent, "dag").get("target")) or any(
@@ -149,9 +154,17 @@ def _may_outlast_a_failure(parent: Data) -> bool:
 def _to_join(manifest: Manifest, catalog: Catalog, parent: Data) -> list[str]:
     tasks = _by_name(parent)
     awaited: dict[str, None] = {}
+    joined = {
+        name
+        for task in tasks.values()
+        if (found := catalog.resolve(manifest, task)) and record(found[1]).get("role") == JOIN_ROLE
+        for name in dependencies(task)
+    }
     for task in tasks.values():
         for before in (tasks[name] for name in dependencies(task) if name in tasks):
-            if not _hides(manifest, catalog, before, task):
+            if {before["name"], task["name"]} <= joined or not _hides(
+                manifest, catalog, before, task
+            ):
                 continue
             try:
                 _check_can_join(manifest, catalog, parent, before, task)
@@ -197,6 +210,11 @@ def _check_can_join(
     """Raise LeftAlone unless a join after these two tasks would change nothing."""
     if manifest.refuses or refuses(parent):
         raise LeftAlone("its DAG refuses hardening")
+    if not catalog.once(_has_join, parent):
+        if len(calls(parent)) == MOST_TASKS:
+            raise LeftAlone(f"Argo allows {MOST_TASKS} tasks in a DAG, and this needs one more")
+        if not any(record(each).get("role") == JOIN_ROLE for each in manifest.templates[-1:]):
+            manifest.check_room()
     if task.get("hooks") or task.get("onExit"):
         raise LeftAlone(f"{task['name']} has hooks")
     if catalog.once(_may_outlast_a_failure, parent):

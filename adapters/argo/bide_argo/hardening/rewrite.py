@@ -15,7 +15,14 @@ from bide_argo.hardening.revisits import add_joins
 from bide_argo.hardening.summary import StepCounts, summarise
 from bide_argo.hardening.undo import undo
 from bide_argo.workflows.catalog import Catalog
-from bide_argo.workflows.manifest import Data, HardenError, Manifest, Topic, record
+from bide_argo.workflows.manifest import (
+    Data,
+    HardenError,
+    Manifest,
+    Topic,
+    record,
+    workflows_with_obstacles,
+)
 from bide_argo.workflows.shape import WORKFLOW, check_shape
 
 
@@ -27,6 +34,15 @@ def checked(data: Data, origin: str = "", *, pods: bool = False) -> Manifest:
     for each in (data, *manifest.templates):
         record(each)
     return manifest
+
+
+def manifests_in(document: object, origin: str = "", *, pods: bool = False) -> list[Manifest]:
+    """Every workflow of a document, as `checked` gives it."""
+    manifests = []
+    for workflow, obstacle in workflows_with_obstacles(document):
+        manifests.append(checked(workflow, origin, pods=pods))
+        manifests[-1].obstacle = obstacle
+    return manifests
 
 
 def rewrite(
@@ -52,7 +68,7 @@ def rewrite(
     catalog = Catalog(manifests, defaults or {})  # loops have moved
     for manifest in manifests:
         if manifest.refuses:
-            manifest.note("", Topic.LEFT_ALONE, "it refuses hardening")
+            manifest.note("", Topic.LEFT_ALONE, manifest.refusal)
         else:
             store_policy(manifest, policy)
         harden_retries(manifest, catalog, injected)

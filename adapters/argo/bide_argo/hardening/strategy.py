@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from bide.adapter import DurationError, Policy, format_duration, parse_duration
-from bide_argo.hardening.expression import QUOTA_REFUSED, platform_fault
+from bide_argo.hardening.expression import IS_A_STEP, QUOTA_REFUSED, platform_fault
 from bide_argo.workflows.manifest import Data, LeftAlone, fresh
 from bide_argo.workflows.references import as_expression, sole_tag
 
@@ -82,10 +82,13 @@ def retry_policy(strategy: Data) -> str:
     return strategy.get("retryPolicy") or default
 
 
-def widen(was: Original, users: Data | None, policy: Policy, *, quota: bool) -> Data | None:
+def widen(
+    was: Original, users: Data | None, policy: Policy, *, quota: bool, only_steps: bool = False
+) -> Data | None:
     """The strategy with bide's retries added, or None if the policy grants none.
 
-    `users` is the strategy in force, which the template may have inherited.
+    `users` is the strategy in force, which the template may have inherited. With `only_steps`,
+    bide's retries do not apply where the template runs in an exit handler or a hook.
     """
     theirs, allowed = _users_clause(users) if users is not None else ("", "0")
     backoff = was.tuning.get("backoff") or (users or {}).get("backoff")
@@ -105,6 +108,8 @@ def widen(was: Original, users: Data | None, policy: Policy, *, quota: bool) -> 
         return None
     if allowed and not allowed.isdecimal():
         ours = f"{allowed} > 0 && {ours}"  # a limit that turns out to be 0 is an opt-out
+    if only_steps:
+        ours = f"{IS_A_STEP} && {ours}"
     if was.injected and not quota:
         ours = f"/* injected {','.join(was.injected)} */ {ours}"
 

@@ -10,12 +10,14 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from bide.adapter import IGNORE_ANNOTATION, BideError, excerpt
+from bide.adapter import HARDEN_ANNOTATION as HARDEN_ANNOTATION
+from bide.adapter import IGNORE_ANNOTATION, BideError, excerpt, says_no
 from bide.adapter.commands import check_data
+from bide_argo.workflows import sensors
 
 Data = dict[str, Any]
 
-HARDEN_ANNOTATION = "bide/harden"
+API_VERSION = "argoproj.io/v1alpha1"
 RECORD_ANNOTATION = "bide/hardened"
 RECORD_VERSION = 1
 
@@ -23,7 +25,8 @@ LOOPS = ("withItems", "withParam", "withSequence")
 POD_KINDS = ("container", "script", "containerSet", "resource", "data")
 
 KINDS = ("Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow")
-_MOST_TEMPLATES = 200  # in Argo's full CRDs
+# In Argo's full CRDs: the templates of one workflow, and the tasks of one DAG.
+MOST_TEMPLATES = MOST_TASKS = 200
 _LONGEST_NAME = 128
 
 # Who can starve whom is a question about pairs of steps, so their number needs a limit of its own.
@@ -77,6 +80,8 @@ class Manifest:
     origin: str = ""
     notes: dict[Note, None] = field(default_factory=dict)
     """In order, and each once."""
+    obstacle: str = ""
+    """Why it must stay as it is, though it has not opted out."""
 
     @property
     def kind(self) -> str:
@@ -103,8 +108,17 @@ class Manifest:
         return self.kind.endswith("Template")
 
     @cached_property
-    def refuses(self) -> bool:
+    def opts_out(self) -> bool:
         return refuses(self.data) or refuses({"metadata": self.spec.get("podMetadata")})
+
+    @property
+    def refuses(self) -> bool:
+        return self.opts_out or bool(self.obstacle)
+
+    @property
+    def refusal(self) -> str:
+        """Why it is not hardened, if it `refuses`."""
+        return self.obstacle or "it refuses hardening"
 
     def note(self, template: str, topic: Topic, text: str) -> None:
         self.notes[Note(f"{self.kind} {self.name}".rstrip(), str(template), topic, text)] = None
@@ -123,24 +137,41 @@ class Manifest:
             problem = f"it has {size:,} templates and steps, and the limit is {_MOST_STEPS:,}"
             raise HardenError(f"{self.kind} {self.name}: {problem}")
 
+    def check_room(self) -> None:
+        """Raise LeftAlone if one more template would make Argo refuse the workflow."""
+        if len(self.templates) == MOST_TEMPLATES:
+            raise LeftAlone(f"Argo allows {MOST_TEMPLATES} templates, and this needs one more")
+
     def free_name(self, wanted: str) -> str:
         """A name for one more template."""
-        if len(self.templates) == _MOST_TEMPLATES:
-            raise LeftAlone(f"Argo allows {_MOST_TEMPLATES} templates, and this needs one more")
+        self.check_room()
         return unique(wanted[: _LONGEST_NAME - 8], {t["name"] for t in self.templates})
 
 
-def workflows_in(document: object) -> Iterator[Data]:
-    """The workflow objects in a document, which may be a `List`, or something else altogether."""
+def objects_in(document: object) -> Iterator[Data]:
+    """Argo's objects in a document, which may be a `List`, or something else altogether."""
     if isinstance(document, list):
         for item in document:
-            yield from workflows_in(item)
+            yield from objects_in(item)
     elif isinstance(document, dict):
-        kind = str(document.get("kind"))
-        if kind.endswith("List"):
-            yield from workflows_in(document.get("items"))
-        elif kind in KINDS and str(document.get("apiVersion")).startswith("argoproj.io/"):
+        if str(document.get("kind")).endswith("List"):
+            yield from objects_in(document.get("items"))
+        elif str(document.get("apiVersion")).startswith("argoproj.io/"):
             yield document
+
+
+def workflows_with_obstacles(document: object) -> Iterator[tuple[Data, str]]:
+    """The workflow objects in a document or in its Sensors, each with its `Manifest.obstacle`."""
+    for found in objects_in(document):
+        if found.get("kind") in KINDS:
+            yield found, ""
+        for _, source, paths in sensors.triggers(found):
+            for workflow in workflows_in(section({"source": source}, "source", "resource")):
+                yield workflow, sensors.obstacle(paths)
+
+
+def workflows_in(document: object) -> Iterator[Data]:
+    return (workflow for workflow, _ in workflows_with_obstacles(document))
 
 
 def section(data: Mapping[str, Any], *path: str) -> Data:
@@ -227,7 +258,7 @@ def switch(data: Data, key: str) -> bool | None:
     places = (("metadata", "annotations"), ("metadata", "labels"), ("annotations",))
     for place in places:
         if (value := section(data, *place).get(key)) is not None:
-            return str(value).strip().lower() not in ("false", "no", "off", "0")
+            return not says_no(value)
     return None
 
 

@@ -64,6 +64,7 @@ CONTROLLER = {
     "executor": _CONTAINER,
     "mainContainer": _CONTAINER,
     "workflowDefaults": {"spec": SPEC},
+    "workflowRestrictions": {},
     "initlessPod": {},
     "artifactRepository": {},
 }

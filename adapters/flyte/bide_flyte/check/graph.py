@@ -29,6 +29,7 @@ from bide_flyte.check.lines import call_lines
 from bide_flyte.check.tasks import Launch, Tasks, TaskUse
 from bide_flyte.config import SettingError
 from bide_flyte.tasks.cost import array_node
+from bide_flyte.tasks.fan_out import FanOut
 
 _MAPS = (ArrayNodeMapTask, MapPythonTask, ArrayNode)
 _BEHAVIOUR = "propeller.array-node-config.default-parallelism-behavior"
@@ -99,6 +100,9 @@ class Planner:
         if _is_isolated(entity):
             node = entity.workflow.nodes[0]
             entity = node.flyte_entity
+        if isinstance(entity, FanOut):
+            step = replace(step, items=_count_items(outer, entity))
+            entity, maps = entity.item, (*maps, step) if step.is_map else maps
         if isinstance(entity, _MAPS):
             step = replace(step, items=_count_items(outer, entity), fix=self._map_fix(entity))
             if node is outer:
@@ -238,6 +242,7 @@ def _written(entity: Any) -> str:
     """The name under which the author knows what a node runs."""
     if _is_isolated(entity):
         entity = entity.workflow.nodes[0].flyte_entity
+    entity = entity.item if isinstance(entity, FanOut) else entity
     entity = (
         entity.target if isinstance(entity, ArrayNode) else getattr(entity, "_run_task", entity)
     )

@@ -16,6 +16,7 @@ from bide.adapter import (
     excerpt,
 )
 from bide.adapter.commands import parse_address
+from bide_flyte import NEEDS
 from bide_flyte.contract import PRIMARY_ANNOTATION, SYSTEM_ERROR, ErrorKind, Report
 
 DEFAULT_ADDRESS = "127.0.0.1:8000"
@@ -53,7 +54,7 @@ async def _serve(args: argparse.Namespace, server: Any) -> None:
     try:
         from bide_flyte.connector_service.server import serve
     except ModuleNotFoundError as error:
-        raise BideError(f"--connector needs bide's extra `flyte` installed: {error}") from None
+        raise BideError(f"--connector needs {NEEDS} ({error})") from None
     await serve(server, args.connector, args.flyte_config, args.connector_logs)
 
 

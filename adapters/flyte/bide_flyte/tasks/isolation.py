@@ -13,6 +13,7 @@ from flytekit.core.promise import create_and_link_node
 from flytekit.models.literals import LiteralMap
 
 from bide.adapter import BideError
+from bide_flyte.tasks.fan_out import FanOut
 
 _DYNAMIC = (
     ExecutionState.Mode.DYNAMIC_TASK_EXECUTION,
@@ -25,9 +26,10 @@ def is_compiling(map_name: str) -> bool:
     context = FlyteContextManager.current_context()
     if context.execution_state and context.execution_state.mode in _DYNAMIC:
         raise BideError(
-            f"{map_name}: map_task(isolate=True) cannot be used inside @dynamic, because its "
-            "launch plan would have to be registered before the run. Call the map from the "
-            "@workflow, or leave out isolate: from Flyte 1.16.5 a map costs 1 without it."
+            f"{map_name}: map_task(isolate=True) cannot be used inside @dynamic, and nor can "
+            "connector=True, because the map's launch plan would have to be registered before the "
+            "run. Call the map from the @workflow, or leave out isolate: from Flyte 1.16.5 a map "
+            "costs 1 without it."
         )
     return context.compilation_state is not None and context.compilation_state.mode == 1
 
@@ -108,6 +110,12 @@ class _ForwardingNode(Node):
         *args: Any,
         **kwargs: Any,
     ) -> Node:
-        self.flyte_entity.workflow.nodes[0].with_overrides(None, None, *args, **kwargs)
+        [inner] = self.flyte_entity.workflow.nodes
+        if isinstance(inner.flyte_entity, FanOut) and (args or kwargs.keys() - {"name"}):
+            raise BideError(
+                "with connector=True, with_overrides cannot reach a map's items. Give those "
+                f"settings to the task {inner.flyte_entity.item.name} itself."
+            )
+        inner.with_overrides(None, None, *args, **kwargs)
         super().with_overrides(node_name, aliases, name=kwargs.get("name"))
         return self

@@ -19,15 +19,18 @@ _CONNECTOR_ONLY = {
     "unknown_resubmits": "a pod that has ended spends Flyte's retries",
     "keep_failed": "Flyte decides how long their pods stay",
 }
-_PULL_LIMIT = "Flyte ends each attempt's pull at its image-pull-backoff-grace-period, 3m by default"
+_PULL_LIMIT = (
+    "without bide's Mutator, Flyte ends each attempt's pull at its "
+    "image-pull-backoff-grace-period, 3m by default"
+)
 # The waits that a clock of Flyte's cuts short: from what length on a default backend, and why.
 _CUT_SHORT = {
     "pull_grace": (timedelta(seconds=Backend.pull_grace), _PULL_LIMIT),
     "fail_grace": (timedelta(seconds=Backend.pull_grace), _PULL_LIMIT),
     "config_grace": (
         timedelta(0),
-        "Flyte fails a pod that lacks a Secret at its create-container-config-error-grace-period, "
-        "0 by default",
+        "without bide's Mutator, Flyte fails a pod that lacks a Secret at its "
+        "create-container-config-error-grace-period, 0 by default",
     ),
 }
 _NO_DECKS = "flytekit writes no deck for an item"

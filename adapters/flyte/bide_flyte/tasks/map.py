@@ -19,6 +19,7 @@ from flytekit.core.python_function_task import PythonInstanceTask
 
 from bide.adapter import POLICY_ANNOTATION
 from bide_flyte.tasks.cost import concurrency_costing_one
+from bide_flyte.tasks.fan_out import FanOut
 from bide_flyte.tasks.guard import policy_of, with_policy
 from bide_flyte.tasks.isolation import call_isolated, is_compiling
 from bide_flyte.tasks.items import lost_arguments, lost_options
@@ -39,6 +40,7 @@ def map_task(
     run_all_sub_nodes: bool = False,
     *,
     isolate: bool = False,
+    connector: bool = False,
     **kwargs: Any,
 ) -> Any:
     """`flytekit.map_task`, for `Bide` tasks and native ones, costing 1 against `max_parallelism`.
@@ -46,12 +48,16 @@ def map_task(
     The items are native pods, with the task's policy for the Watcher. Flyte before 1.16.5 charges
     for each of them unless `isolate` puts the map in a launch plan of its own. A warning names
     each option and argument that the items do not get.
+
+    With `connector`, each item of a `Bide` task runs through the connector, and so gets the whole
+    policy. Such a map is always in a launch plan of its own, and takes 1,000 items at most.
     """
     for name, count in (("concurrency", concurrency), ("min_successes", min_successes)):
         if count is not None and (type(count) is not int or count < 0):
             raise ValueError(f"{name}: {count!r} is not a whole number of 0 or more")
-    if not isinstance(isolate, bool):
-        raise ValueError(f"isolate: {isolate!r} is neither True nor False")
+    for name, switch in (("isolate", isolate), ("connector", connector)):
+        if not isinstance(switch, bool):
+            raise ValueError(f"{name}: {switch!r} is neither True nor False")
     for name in sorted(kwargs.keys() - _FURTHER_ARGUMENTS):  # flytekit would ignore it in silence
         close = get_close_matches(name, [*inspect.signature(map_task).parameters], n=1)
         advice = (
@@ -66,13 +72,31 @@ def map_task(
         "run_all_sub_nodes": run_all_sub_nodes,
         **kwargs,
     }
+    if connector:
+        _check_for_connector(task, options)
+        return _ConnectorMap(target, **options | {"concurrency": concurrency})
     if not isinstance(task, PythonFunctionTask | PythonInstanceTask):
         return _over_registered(target, options, isolate)
     array = (_IsolatedMap if isolate else _Map)(target, **options)
     if lost := [*lost_options(task, kwargs.get("metadata")), *lost_arguments(options)]:
         message = f"the items of map_task({task.name}) do not get {'; '.join(lost)}"
-        warnings.warn(message, stacklevel=2)
+        advice = ". With connector=True they get the whole policy" * isinstance(task, BideTask)
+        warnings.warn(message + advice, stacklevel=2)
     return array
+
+
+def _check_for_connector(task: Any, options: dict[str, Any]) -> None:
+    if not isinstance(task, BideTask):
+        raise TypeError(
+            f"map_task(connector=True) needs a task with task_config=Bide(), and "
+            f"{getattr(task, 'name', task)} is none"
+        )
+    usual = {"min_successes": None, "min_success_ratio": 1.0, "run_all_sub_nodes": False}
+    for name, value in options.items():
+        if name in usual and value != usual[name]:
+            raise TypeError(f"with connector=True every item must succeed, so leave out {name}")
+        if name not in usual and name != "concurrency":
+            raise TypeError(f"with connector=True, give {name} to the task and not to its map")
 
 
 def _over_registered(target: Any, options: dict[str, Any], isolate: bool) -> Any:
@@ -165,8 +189,7 @@ class _IsolatedMap(_Map):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not is_compiling(self.name):
             return super().__call__(*args, **kwargs)
-        fresh = self._make()
-        fresh._metadata = self._metadata
+        fresh = self._fresh()
         inputs = {**(self._partial.keywords if self._partial else {}), **kwargs}
 
         def link(own: dict[str, Any]) -> Any:
@@ -174,3 +197,19 @@ class _IsolatedMap(_Map):
             return create_and_link_node(context, entity=fresh, **own)
 
         return call_isolated(fresh, link, args, {**inputs, **self._bound_inputs_values})
+
+    def _fresh(self) -> Any:
+        fresh = self._make()
+        fresh._metadata = self._metadata
+        return fresh
+
+
+class _ConnectorMap(_IsolatedMap):
+    """A map whose launch plan holds a `FanOut`. Locally, it runs as any map does."""
+
+    def _fresh(self) -> Any:
+        item: Any = self._run_task
+        # flytekit would give a task that is made during a compilation the workflow's resolver.
+        contexts = flytekit.FlyteContextManager
+        with contexts.with_context(contexts.current_context().with_compilation_state(None)):
+            return FanOut(item, self.bound_inputs, self.concurrency)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis
 from bide.verdicts.objects import Pod, Terminated
-from bide.verdicts.roles import Roles
+from bide.verdicts.roles import PULL_CONTAINER, Roles
 from bide.verdicts.rules.exits import diagnose_exit, logs_command
 from bide.verdicts.rules.wording import (
     NETWORK_FAULT,
@@ -86,6 +86,7 @@ def diagnose_any_exit(pod: Pod, roles: Roles, name: str, ended: Terminated) -> D
         found = _diagnose_own_exit(found, pod, roles, name, ended)
     elif found.cause is causes.OUT_OF_MEMORY:
         where = roles.sizing if name in roles.engines else ""
+        where = "It has the task's own resources." if name == PULL_CONTAINER else where
         where = where or "Set that through its injector's annotations or settings."
         found = replace(found, hint=f"{found.hint} {where}")
     return whose(found, roles, name)
