@@ -27,6 +27,14 @@ groups:
           summary: The {{ $labels.part }} has lost sight of {{ $labels.served_namespace }}.
           description: It does not act until it sees again. Its log has the API server's answer.
 
+      - alert: BideIsNotReached
+        expr: max by (part) (bide_webhook_reached) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server does not reach bide's {{ $labels.part }}.
+          description: The webhook fails open, so it does nothing. Check the firewall before its port.
+
       - alert: BideIsHindered
         expr: >-
           sum by (part, served_namespace, problem) (

@@ -24,6 +24,8 @@ NOT_RUN = {
     r"(^| )scripts/|pytest|^python -m (tests|benchmarks)": "it runs tests, the demo or a benchmark",
     r"^pip ": "tests/test_package.py installs bide",
     r"kubectl create -f -|kubectl get workflow|train-x7k2p|pyflyte ": "it needs an engine",
+    r"^argo ": "it needs an engine",
+    r"^helm ": "tests/deploy installs the chart, and uninstalls it",
     r"^docker ": "it needs a Docker engine",
     r"^BIDE_KUBERNETES=": "it would download another Kubernetes",
     r"rollout status|--gate-service": "it needs bide to run as pods, as in tests/deploy",

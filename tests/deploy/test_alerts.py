@@ -23,6 +23,7 @@ CASES = {
     "BideIsDown": ("bide_info", "1x20", "1x5", "20m"),
     "BideHasNoLeader": (f"bide_leader{{{OWN}}}", "1x8 0 1x9", "1 0x19", "10m"),
     "BideCannotWatch": (f"bide_watching{{{OWN}}}", "1x8 0 1x9", "1 0x19", "10m"),
+    "BideIsNotReached": ('bide_webhook_reached{part="mutator"}', "1x8 0 1x9", "1 0x19", "10m"),
     "BideIsHindered": (f'bide_problems_total{{{OWN},problem="capped"}}', "1x20", "0x9 1x9", "15m"),
     "BideMissesPartOfANamespace": (PASSED_OVER, "3x30", "_x20 1x10", "25m"),
     "BideEndsManyPods": (ENDS, "900+1x30", "_x20 60x10", "25m"),

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-import requests
 
 from bide.kube import api_path, core_path
 from tests.deploy.helpers import bide, label, objects, total
 from tests.deploy.test_confinement import ALLOWED, BY_POLICY, Account
+from tests.lab.api import direct_session
 from tests.lab.waiting import wait_for
 from tests.mutator.helpers import flyte_pod, report
 from tests.serving import Serve, free_port
@@ -121,7 +121,7 @@ def test_webhooks_that_are_out_of_reach_show_in_the_log_the_metrics_and_why(
 
     with Serve(installed.kubeconfig, *[stage.name] * (not where), flags=flags) as server:
         wait_for(lambda: server.log.count("the API server does not reach the") == 2, 90)
-        scraped = requests.get(f"http://127.0.0.1:{port}/metrics", timeout=30).text
+        scraped = direct_session().get(f"http://127.0.0.1:{port}/metrics").text
         if where:  # `bide why` learns where the leader is from its last write in the namespace
             stage.pod("typo", MISSING)
         wait_for(lambda: len(notes()) == 2, interval=1)

@@ -179,5 +179,6 @@ def test_a_failed_run_can_be_retried_and_resubmitted(full, first, then):
         runs = [team.wait(), team.wait(again[shape])]
         phases = [run["status"]["phase"] for run in runs]
         ended[shape] = phases, len(pod_nodes(runs[0])), dict(team.counter.counts)
-    pods = 3 if first else 2
-    assert ended == dict.fromkeys(SHAPES, (["Succeeded"] * 2, pods, {"second-own": 2}))
+    # With no Mutator to close it, Argo runs again a step that has a Retry node and succeeded.
+    bodies = {"second-own": 2} | ({} if then else {"first-own": 1})
+    assert ended == dict.fromkeys(SHAPES, (["Succeeded"] * 2, 3 if first else 2, bodies))

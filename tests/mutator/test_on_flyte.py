@@ -36,6 +36,7 @@ def secrets_webhook(lab, flyte):
     spec = {"type": "ExternalName", "externalName": "localhost", "ports": [{"port": 9443}]}
     lab.api.create({"kind": "Service", "metadata": {"name": WEBHOOK}, "spec": spec}, "default")
     webhook = {"localCert": True, "certDir": str(lab.folder / "certificates"), "servicePort": 9443}
+    lab.env["POD_NAMESPACE"] = "default"
     try:
         with flyte.configured(
             {"flyte": {"propeller": {"disableWebhook": False}}, "webhook": webhook}
@@ -44,6 +45,7 @@ def secrets_webhook(lab, flyte):
             wait_for(lambda: lab.api.get("mutatingwebhookconfigurations", WEBHOOK))
             yield
     finally:
+        del lab.env["POD_NAMESPACE"]
         with contextlib.suppress(OSError):
             lab.api.delete("mutatingwebhookconfigurations", WEBHOOK)
         lab.api.delete("services", WEBHOOK, "default")

@@ -1,10 +1,10 @@
 """What the Mutator makes of a new Workflow, on a real API server."""
 
+import base64
 import copy
 import json
 
 import pytest
-import requests
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +12,7 @@ from bide import Policy
 from bide_argo.hardening.strategy import is_hardened
 from tests.argo.helpers import by_name, call, dag, hardened, pod, steps, workflow
 from tests.deploy.helpers import total
+from tests.lab.api import direct_session
 from tests.mutator.helpers import configure, dry_run, note, protect, refer, reference, wide
 from tests.stage import Stage
 
@@ -158,6 +159,23 @@ def test_no_reference_reaches_another_namespace(team, name):
         assert "status" not in stored and note(stored)["changed"] == []
 
 
+def test_only_a_caller_who_has_the_registrations_path_is_shown_a_library(team, tmp_path):
+    library(team, pod("work"))
+    [registration] = team.api.list("mutatingwebhookconfigurations")
+    [target] = [x["clientConfig"] for x in registration["webhooks"] if "workflows" in x["name"]]
+    (trusted := tmp_path / "ca.crt").write_bytes(base64.b64decode(target["caBundle"]))
+    review = {"request": {"uid": "1", "namespace": team.name, "object": reference()}}
+    public = target["url"].rpartition("/")[0]
+
+    replies = [
+        direct_session().post(url, json=review, verify=trusted)
+        for url in (target["url"], public, f"{public}/", f"{public}/{'0' * 32}")
+    ]
+
+    assert [reply.status_code for reply in replies] == [200, 404, 404, 403]
+    assert "patch" in replies[0].json()["response"]
+
+
 def test_a_library_that_opts_out_is_left_to_argo(team):
     library(team, pod("work"), podMetadata={"annotations": {"bide/harden": "false"}})
 
@@ -236,7 +254,7 @@ def test_it_is_left_alone_with_the_reason_if_a_change_could_break_it(team, serve
     stored = team.api.create(manifest := make(), team.name)
 
     assert_left_alone(stored, manifest, words)
-    scraped = requests.get(server.metrics, timeout=30).text
+    scraped = direct_session().get(server.metrics).text
     counted = {"part": "mutator", "served_namespace": team.name, "action": "leave-alone"}
     assert total(scraped, "bide_actions_total", **counted) == 1
 

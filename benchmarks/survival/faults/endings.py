@@ -45,11 +45,21 @@ def _is_completed(pod: Json, name: str) -> bool:
     return meta["name"] == name and meta["labels"].get("workflows.argoproj.io/completed") == "true"
 
 
+def _argo_sees_running(side: "Side", pod: str) -> bool:
+    time.sleep(1)
+    [workflow] = side.call(lambda: side.lab.api.list("workflows", side.namespace))
+    nodes = workflow["status"].get("nodes", {}).items()
+    number = pod.rpartition("-")[2]  # a pod's name and its node's id end alike
+    running = (key for key, node in nodes if (node["type"], node["phase"]) == ("Pod", "Running"))
+    return any(key == pod or key.endswith(f"-{number}") for key in running)
+
+
 def _evict(side: "Side", body: Body) -> None:
     if side.row.engine == ENGINE and (outage := side.outage):
         side.wait(lambda: outage.ended and time.time() > outage.ended + BLIND_AFTER_OUTAGE)
-    # Argo looks every 10 s. A pod that it still takes for Pending, it would create again by itself.
-    if not side.over.wait(13):
+    # A pod that Argo still takes for Pending, it would create again by itself.
+    is_seen = side.row.engine != ENGINE or side.wait(lambda: _argo_sees_running(side, body.pod))
+    if is_seen and not side.over.wait(5):
         body.fate = Fate.EVICTED
         side.call(lambda: side.lab.api.evict(body.pod, side.namespace))
         side.over.wait()

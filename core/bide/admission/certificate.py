@@ -1,6 +1,7 @@
 """The webhooks' certificate. It signs itself, and their registration names it as trusted."""
 
 import base64
+import hmac
 
 import msgspec
 
@@ -12,6 +13,14 @@ from bide.verdicts.objects import Fields, Metadata
 class _Secret(Fields, frozen=True):
     metadata: Metadata = Metadata()
     data: dict[str, bytes] = msgspec.field(default_factory=dict)
+
+
+def password(certificate: Certificate) -> str:
+    """The end of each of the Mutator's paths, which the API server has from the registration.
+
+    The Mutator's answers quote a namespace's WorkflowTemplates, and any pod may reach its port.
+    """
+    return hmac.new(certificate.key, b"mutator", "sha256").hexdigest()[:32]
 
 
 async def shared_certificate(client: Client, namespace: str, name: str, host: str) -> Certificate:

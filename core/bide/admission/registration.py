@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from bide.admission.certificate import Certificate, password
 from bide.admission.routes import MUTATOR, TIMEOUT_SECONDS, Route
 from bide.control.leader import CLUSTER_LEASE
 from bide.control.server import Server
@@ -45,7 +46,7 @@ class Registration:
         home = service[0] if service else server.home or self._client.namespace
         self._probed = (home,) if service or server.all_namespaces else server.namespaces
 
-    async def ensure(self, certificate: bytes) -> None:
+    async def ensure(self, certificate: Certificate) -> None:
         """Create the registration, or mend it. The server stores nothing if nothing changes."""
         probe = self._webhook("probe", PROBE_PATH, _LEASES, "v1", certificate)
         probe["objectSelector"] = {"matchLabels": self._probes}
@@ -93,11 +94,12 @@ class Registration:
                 socket.create_server((LOOPBACK, int(name.rpartition("-")[2]))).close()
                 await self._client.delete(f"{self._collection}/{name}")
 
-    def _webhook_of(self, route: Route, certificate: bytes) -> Mapping[str, Any]:
+    def _webhook_of(self, route: Route, certificate: Certificate) -> Mapping[str, Any]:
         assert route.creates
         mutates = self.part == MUTATOR
         name = f"{route.creates[1]}.{self.part}" if mutates else self.part
-        webhook = self._webhook(name, route.path, route.creates, route.version, certificate)
+        path = f"{route.path}/{password(certificate)}" if mutates else route.path
+        webhook = self._webhook(name, path, route.creates, route.version, certificate)
         webhook["namespaceSelector"] = _one_of(NAME_LABEL, self._server.namespaces)
         if self._server.all_namespaces:
             modes = (PROTECT,) if mutates else (OBSERVE, PROTECT)
@@ -110,7 +112,7 @@ class Registration:
         return webhook
 
     def _webhook(
-        self, name: str, path: str, creates: tuple[str, str], version: str, certificate: bytes
+        self, name: str, path: str, creates: tuple[str, str], version: str, certificate: Certificate
     ) -> dict[str, Any]:
         target: dict[str, Any] = {"url": f"https://{LOOPBACK}:{self._port}{path}"}
         if self._service:
@@ -119,7 +121,7 @@ class Registration:
         rule = {"apiGroups": [creates[0]], "apiVersions": [version], "resources": [creates[1]]}
         return {
             "name": f"{name}.bide.internal",
-            "clientConfig": {**target, "caBundle": base64.b64encode(certificate).decode()},
+            "clientConfig": {**target, "caBundle": base64.b64encode(certificate.pem).decode()},
             "rules": [{**rule, "operations": ["CREATE"]}],
             "failurePolicy": "Ignore",
             "sideEffects": "NoneOnDryRun",

@@ -5,6 +5,7 @@ Whatever goes wrong in here, the object is let through.
 
 import asyncio
 import contextlib
+import hmac
 import logging
 import socket
 import ssl
@@ -15,7 +16,7 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from bide.admission.certificate import Certificate, shared_certificate
+from bide.admission.certificate import Certificate, password, shared_certificate
 from bide.admission.reach import Reach
 from bide.admission.registration import LOOPBACK, PROBE_PATH, REACHED, Registration
 from bide.admission.routes import MUTATOR, AdmissionRequest, JsonPatch, Route
@@ -84,6 +85,7 @@ class AdmissionServer:
         self._port = port
         self._registrations: list[Registration] = []
         self._certificate: Certificate | None = None
+        self._password = b""
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._reach = Reach(server, has_service=bool(self.service))
@@ -96,7 +98,8 @@ class AdmissionServer:
             self._registrations.append(Registration(self._server, own, self._port, self.service))
         application = web.Application(client_max_size=_LARGEST_REVIEW)
         for route in routes:
-            application.router.add_post(route.path, partial(self._review, route))
+            path = f"{route.path}/{{password}}" if route.part == MUTATOR else route.path
+            application.router.add_post(path, partial(self._review, route))
         application.router.add_post(PROBE_PATH, partial(self._review, None))
         application.router.add_get("/healthz", self._health)
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
@@ -166,14 +169,17 @@ class AdmissionServer:
             certificate.load_into(self._tls)
             self._trust.load_verify_locations(cadata=certificate.pem.decode())
             self._trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-            self._certificate = certificate
+            self._certificate, self._password = certificate, password(certificate).encode()
         for registration in self._registrations:
-            await registration.ensure(certificate.pem)
+            await registration.ensure(certificate)
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response(status=200 if self.ready.is_set() else 503)
 
     async def _review(self, route: Route | None, call: web.Request) -> web.Response:
+        given = call.match_info.get("password")
+        if given and not hmac.compare_digest(given.encode(errors="replace"), self._password):
+            raise web.HTTPForbidden(text="only the API server may call the Mutator")
         try:
             request = decode(_read_review, await call.read()).request
         except UNREADABLE as error:
