@@ -80,6 +80,7 @@ def test_check_and_diff_change_nothing_and_in_place_satisfies_them(harden, tmp_p
 def test_a_folder_resolves_references_and_passes_over_other_files(harden, tmp_path):
     (tmp_path / "lib").mkdir()
     library = workflow(pod("tell"), kind="WorkflowTemplate", name="lib")
+    del library["spec"]["entrypoint"]
     step = {"name": "tell", "templateRef": {"name": "lib", "template": "tell"}}
     caller = workflow(pod("work"), steps("bye", step), onExit="bye")
     (tmp_path / "lib/lib.yml").write_text(yaml.safe_dump(library))

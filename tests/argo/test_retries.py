@@ -9,6 +9,7 @@ from bide_argo import HardenError
 from tests.argo.helpers import by_name, call, dag, hardened, pod, steps, workflow
 
 NONE = Policy(resubmits=0, unknown_resubmits=0, quota_wait="0s")
+WAIT = {"name": "wait", "suspend": {}}
 JOB = "apiVersion: batch/v1\nkind: Job\nmetadata: {generateName: j-}\n"
 
 
@@ -113,9 +114,9 @@ LEFT_ALONE = {
         workflow(pod("work")) | {"metadata": {"labels": {"bide/ignore": "true"}}},
     ],
     "notify twice": [
-        workflow({"name": "wait", "suspend": {}}, MAIN, pod("work"), onExit="main"),
-        workflow(MAIN, pod("work"), hooks={"running": {"template": "work"}}),
-        workflow(steps("main", call("work", onExit="work")), pod("work")),
+        workflow(WAIT, MAIN, pod("work"), onExit="main"),
+        workflow(WAIT, pod("work"), hooks={"running": {"template": "work"}}),
+        workflow(steps("main", call("wait", onExit="work")), WAIT, pod("work")),
     ],
     "free retries would change": [
         workflow(pod("work", "echo {{retries}}", retryStrategy={"limit": 2})),
@@ -167,7 +168,8 @@ def test_a_library_is_judged_by_the_workflows_that_call_it():
 
     two = {"retryStrategy": {"limit": 2}}
     assert yours(together(callers=[two, two])[0]).endswith("< 2")
-    for callers, why in (([two, {}], "different retry"), ([{"onExit": "main"}], "notify twice")):
+    handler = {"onExit": "main", "entrypoint": ""}
+    for callers, why in (([two, {}], "different retry"), ([handler], "notify twice")):
         strategy, notes = together(callers=callers)
         assert strategy is None
         assert why in notes

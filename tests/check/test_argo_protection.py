@@ -64,18 +64,15 @@ def test_each_way_to_opt_out(template, spec):
         assert (report.protection, report.findings) == (Protection(opted_out=1), [])
 
 
-def test_steps_that_share_a_template_with_an_exit_handler_are_unprotected_until_either_fix():
+def test_of_those_that_share_a_template_only_the_exit_handler_is_unprotected_until_either_fix():
     report = check(hardened(shared()))
     apart = shared()
     apart["spec"]["templates"][1] = steps("cleanup", call("notify", "copy"))
     apart["spec"]["templates"].append(pod("copy", **annotated("false")))
 
     assert report.findings == []
-    assert {each.step for each in report.unprotected} == {
-        "main.train",
-        "main.test",
-        "cleanup.notify",
-    }
+    assert report.protection == Protection(protected=2, unprotected=1)
+    assert [each.step for each in report.unprotected] == ["cleanup.notify"]
     assert 'annotate template run with bide/harden: "true"' in report.unprotected[0].fix
     assert check(hardened(shared(**annotated("true")))).protection == Protection(protected=3)
     assert check(hardened(apart)).protection == Protection(protected=2, opted_out=1)

@@ -253,6 +253,7 @@ def lost(target, **arguments):
     ours = [each for each in caught if "do not get" in str(each.message)]
     assert all(each.filename == __file__ for each in ours), "it points at the caller"
     texts = [str(each.message).partition(" do not get ")[2] for each in ours]
+    texts = [text.removesuffix(". With connector=True they get the whole policy") for text in texts]
     return [name for text in texts for name in re.sub(r" \(.*?\)", "", text).split("; ")]
 
 

@@ -7,6 +7,8 @@ from bide import Action, Cause, Diagnosis, History, Policy, decide
 from bide.plugins import load_plugins, rules_of
 from bide.verdicts import causes
 from bide.verdicts.clocks import Clocks, SharedClocks
+from bide.verdicts.judge import Judge
+from bide.verdicts.policy import SitePolicy
 from tests.builders import T0, pod, waiting
 
 MISSING = Diagnosis(causes.IMAGE_MISSING, "no such image", "Fix it.", subject="app:1")
@@ -129,7 +131,7 @@ def test_rules_asked_one_by_one_answer_as_the_hook_does(sites):
     plugins = load_plugins(*(site() for site in sites))
     (seen,) = bide.observe(pod(waiting("Odd")))
 
-    first = next(filter(None, (rule(seen) for rule in rules_of(plugins))))
+    first, _ = Judge(SitePolicy(), rules_of(plugins)).diagnose(seen)
 
     assert first == bide.diagnose(seen, plugins)
 

@@ -56,7 +56,8 @@ def _take_back(spec: dict[str, Any]) -> str:
     inits.remove(ours)
     if not inits:
         del spec["initContainers"]
-    main = next((x for x in spec["containers"] if _words(x)[:1] == _words(ours)[:1]), {})
+    program = _words(ours)[:1]
+    main: Container = next((x for x in spec["containers"] if _words(x)[:1] == program), {})
     # To set the policy once more would have the admission plugin AlwaysPullImages refuse the pod.
     if main.get("imagePullPolicy") == "Always":
         return "the cluster has every container pull its image"

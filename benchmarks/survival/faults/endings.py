@@ -47,8 +47,8 @@ def _is_completed(pod: Json, name: str) -> bool:
 
 def _argo_sees_running(side: "Side", pod: str) -> bool:
     time.sleep(1)
-    [workflow] = side.call(lambda: side.lab.api.list("workflows", side.namespace))
-    nodes = workflow["status"].get("nodes", {}).items()
+    workflows = side.call(lambda: side.lab.api.list("workflows", side.namespace))
+    nodes = (node for x in workflows for node in x.get("status", {}).get("nodes", {}).items())
     number = pod.rpartition("-")[2]  # a pod's name and its node's id end alike
     running = (key for key, node in nodes if (node["type"], node["phase"]) == ("Pod", "Running"))
     return any(key == pod or key.endswith(f"-{number}") for key in running)

@@ -29,7 +29,7 @@ _CHILD = re.compile(r"""\bkind["']?:\s*["']?Workflow\b""")
 
 def add_protection(plan: Plan, whole: Step, walk: Walk, catalog: Catalog) -> None:
     """Rate each step, task and hook that runs a pod, and name those that cannot be seen."""
-    states: dict[int, tuple[State, str, str]] = {}
+    states: dict[tuple[int, bool], tuple[State, str, str]] = {}
     reference = section(walk.manifest.spec, "workflowTemplateRef")
     if reference and not catalog.library(walk.manifest, reference):
         reason = f"workflowTemplateRef {reference.get('name')} is not among the inputs"
@@ -44,9 +44,9 @@ def add_protection(plan: Plan, whole: Step, walk: Walk, catalog: Catalog) -> Non
             continue
         holder, template = site.found
         if any(template.get(kind) is not None for kind in POD_KINDS):
-            if id(template) not in states:
-                states[id(template)] = _state(holder, template, catalog)
-            rate(site.step, *states[id(template)])
+            if (key := (id(template), site.in_handler)) not in states:
+                states[key] = _state(holder, template, catalog, site.in_handler)
+            rate(site.step, *states[key])
         if _CHILD.search(str(section(template, "resource").get("manifest"))):
             child = Step(f"{site.step.name}.*", site.step.place)
             rate(child, State.NOT_CHECKED, "it acts on another workflow, which is not read")
@@ -63,8 +63,10 @@ def _unresolved(site: Site) -> tuple[str, str]:
     return f"{target} is not among the inputs", _ADD_IT if reference else "Correct its name."
 
 
-def _state(holder: Manifest, template: Data, catalog: Catalog) -> tuple[State, str, str]:
-    found = protection(holder, template, catalog)
+def _state(
+    holder: Manifest, template: Data, catalog: Catalog, in_handler: bool
+) -> tuple[State, str, str]:
+    found = protection(holder, template, catalog, in_handler=in_handler)
     if (state := found.state) is not State.UNPROTECTED:
         return state, found.reason, ""
     if found.can_harden:
@@ -80,13 +82,7 @@ def _state(holder: Manifest, template: Data, catalog: Catalog) -> tuple[State, s
         return state, reason, opt_out
     # Only its use in an exit handler or a hook stands in the way.
     allow = f'annotate {name} with {HARDEN_ANNOTATION}: "true" and run `bide harden`'
-    if all(use.in_handler for use in uses):
-        reason = "it runs in an exit handler or a hook, which hardening leaves alone"
-        return state, reason, f"If it may run twice, {allow}. {opt_out}"
-    reason = f"an exit handler or a hook shares {name} with other steps, so none is hardened"
-    return (
-        state,
-        reason,
-        f"If the handler may run twice, {allow}. If not, give the handler a copy of the template "
-        f'that is annotated {HARDEN_ANNOTATION}: "false", and run `bide harden`.',
-    )
+    if not all(use.in_handler for use in uses):
+        opt_out = f'To opt out, give it a copy that is annotated {HARDEN_ANNOTATION}: "false".'
+    reason = "it runs in an exit handler or a hook, which hardening leaves alone"
+    return state, reason, f"If it may run twice, {allow}. {opt_out}"

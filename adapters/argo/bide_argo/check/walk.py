@@ -66,6 +66,7 @@ class Site:
     """Its `template` or `templateRef`, with the parameters that are known."""
     found: tuple[Manifest, Data] | None
     """The workflow that holds the template, and the template, if they are among the inputs."""
+    in_handler: bool
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class _Call:
     from_outside: bool = False
     site: Step | None = None
     """None for what the workflow itself starts."""
+    in_handler: bool = False
 
 
 class Walk:
@@ -109,11 +111,12 @@ class Walk:
                 section(self.manifest.data, "metadata").get("name") or UNKNOWN
             )
         arguments = {"parameters": [{"name": name, "value": given[name]} for name in given]}
-        starts = list(hooks(self.spec).values())
+        starts = [(each, True) for each in hooks(self.spec).values()]
         if self.spec.get("entrypoint"):
-            starts.insert(0, {"template": self.spec["entrypoint"]})
+            starts.insert(0, ({"template": self.spec["entrypoint"]}, False))
         first = [
-            _Call(self._holder, {"arguments": arguments, **each}, {}, "", known) for each in starts
+            _Call(self._holder, {"arguments": arguments, **each}, {}, "", known, in_handler=is_hook)
+            for each, is_hook in starts
         ]
         runs = list(self._follow(first, known))
         if self.manifest.is_library:
@@ -155,15 +158,15 @@ class Walk:
                 loop = replace(self._step(holder, call, name, True), items=count_items(call))
                 if loop.is_map and loop not in maps:
                     maps = (*maps, loop)
-                sites = [(call, loop)] + [
-                    (hook, replace(loop, name=f"{name}.{event}"))
+                sites = [(call, loop, at.in_handler)] + [
+                    (hook, replace(loop, name=f"{name}.{event}"), True)
                     for event, hook in hooks(call).items()
                 ]
                 for item in _items(call, values):
                     scope = {**values, **item}
                     pending.extend(
-                        _Call(holder, each, written, name, scope, maps, at.from_outside, site)
-                        for each, site in sites
+                        _Call(holder, each, written, name, scope, maps, at.from_outside, site, hook)
+                        for each, site, hook in sites
                     )
 
     def _visit(self, at: _Call) -> tuple[Manifest, Data] | None:
@@ -173,7 +176,7 @@ class Walk:
         name = str(target.get("template") or section(target, "templateRef").get("template"))
         step = at.site or self._step(*(found or (self.manifest, self.manifest.data)), name, False)
         key = step, at.caller, id(found and found[1])
-        self.sites.setdefault(key, Site(step, at.caller, target, found))
+        self.sites.setdefault(key, Site(step, at.caller, target, found, at.in_handler))
         return found
 
     def _with_defaults(self, template: Data) -> Data:

@@ -6,6 +6,7 @@ from functools import partial
 
 from bide.adapter import Policy
 from bide.adapter.check import State
+from bide_argo.hardening.expression import IS_A_STEP
 from bide_argo.hardening.policy import policy_of
 from bide_argo.hardening.resources import can_wait_for_quota, changes_objects
 from bide_argo.hardening.revisits import check_argo_retry_survives
@@ -58,13 +59,19 @@ def pod_templates(manifest: Manifest) -> Iterator[tuple[str, Data]]:
         pending.extend((f"{label}.{call['name']}", call["inline"]) for call in inline)
 
 
-def protection(holder: Manifest, template: Data, catalog: Catalog) -> TemplateProtection:
+def protection(
+    holder: Manifest, template: Data, catalog: Catalog, *, in_handler: bool = False
+) -> TemplateProtection:
     """How one of `pod_templates(holder)` stands as it is written, hardened or not.
 
     A template is protected if Argo would retry it after an eviction, by bide's strategy or the
     user's own. A resource template that writes need only wait for quota, as no more is safe.
+    With `in_handler`, only its runs in an exit handler or a hook count.
     """
-    uses, own = catalog.uses(template), template.get("retryStrategy")
+    uses = [use for use in catalog.uses(template) if use.in_handler or not in_handler]
+    own = template.get("retryStrategy")
+    if in_handler and IS_A_STEP in (own or {}).get("expression", ""):
+        own = original(own).own
     quota = changes_objects(template)
     if all(_covers(each, quota=quota) for each in _strategies(own, uses)):
         return TemplateProtection(State.PROTECTED)
