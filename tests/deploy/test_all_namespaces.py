@@ -5,6 +5,7 @@ import pytest
 from tests.deploy.helpers import label, objects
 from tests.gate.test_gate import ask, by_gate
 from tests.lab.waiting import wait_for
+from tests.quotas import set_quota
 from tests.serving import BIDE, Serve, free_port, mark
 from tests.stage import MISSING, Stage
 
@@ -46,8 +47,7 @@ def test_it_does_all_its_work_and_is_refused_nothing(api, stage, install):
         stage.event("BideEnded", "typo")
         observed.event("BideWouldEnd", "typo")
 
-        quota = {"kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": {"cpu": "1"}}}
-        api.create(quota, crowded.name)
+        set_quota(api, crowded.name, {"cpu": "1"})
         wait_for(lambda: by_gate(ask(crowded, "large", "2")))
         wait_for(lambda: not ask(crowded, "first"))
         wait_for(lambda: by_gate(ask(crowded, "second")))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from bide.deploy.manifests import USER
 from bide.verdicts.policy import Policy, SitePolicy
 from bide_flyte.backend import Backend, read_backend
 from bide_flyte.connector_service.defaults import read_defaults
@@ -75,18 +74,21 @@ def test_each_part_is_optional_and_has_a_role_of_its_own():
     assert names("--no-argo-jobs", "--no-argo-claims", "--gate") - least == {
         "Role bide-gate",
         "Role bide-gate-line",
+        "Role bide-probe",
         "ClusterRole bide-gate.bide",
         "Service bide-gate",
     }
 
 
-def test_outside_the_served_namespaces_it_may_touch_only_two_objects_by_name():
+def test_outside_the_served_namespaces_it_may_only_probe_and_touch_two_objects_by_name():
     roles = objects(printed("-n", "a,b", "--gate", "--connector"), "Role", "ClusterRole")
     others = [role for role in roles if role["metadata"].get("namespace") not in ("a", "b")]
 
-    assert [(r["resourceNames"], r["verbs"]) for role in others for r in role["rules"]] == [
-        (["bide-gate-tls"], ["get", "patch"]),
-        (["bide-gate.bide"], ["patch"]),
+    rules = [(role["metadata"].get("namespace"), r) for role in others for r in role["rules"]]
+    assert [(place, r.get("resourceNames", r["resources"]), r["verbs"]) for place, r in rules] == [
+        ("bide", ["bide-gate-tls"], ["get", "patch"]),
+        (None, ["bide-gate.bide"], ["patch"]),
+        ("bide", ["leases"], ["create"]),
     ]
 
 
@@ -195,10 +197,10 @@ def test_a_wrong_flag_is_named_and_nothing_is_printed(flags, words):
     assert words in done.stderr and "Traceback" not in done.stderr
 
 
-def test_the_image_has_the_pods_user_and_is_sent_every_file_that_it_copies():
+def test_the_image_names_its_user_by_number_and_is_sent_every_file_that_it_copies():
     recipe = (ROOT / "Dockerfile").read_text()
     copied = {w for line in re.findall(r"^COPY ([^-].*) \S+$", recipe, re.M) for w in line.split()}
 
-    assert f"\nUSER {USER}:{USER}\n" in recipe
+    assert re.search(r"^USER [1-9]\d*:\d+$", recipe, re.M), "runAsNonRoot can check no name"
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
     assert all((ROOT / name).exists() for name in copied)

@@ -229,8 +229,9 @@ def test_two_replicas_behind_a_service_share_a_certificate_and_one_order(sandbox
         assert by_gate(ask(full, "c"))  # at once, though the dead replica still holds the Lease
 
         def trusted():
-            (webhook,) = full.api.get(WEBHOOKS, f"{name}.{full.name}")["webhooks"]
-            return webhook["clientConfig"]["caBundle"]
+            webhooks = full.api.get(WEBHOOKS, f"{name}.{full.name}")["webhooks"]
+            (bundle,) = {each["clientConfig"]["caBundle"] for each in webhooks}
+            return bundle
 
         first = trusted()
         assert first == full.api.get("secrets", f"{name}-tls", full.name)["data"]["tls.crt"]

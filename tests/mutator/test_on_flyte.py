@@ -54,18 +54,25 @@ def secrets_webhook(lab, flyte):
 def test_a_late_secret_is_waited_for_under_restricted_pod_security(lab, flyte, space):
     namespace, labels = space.namespace, {"pod-security.kubernetes.io/enforce": "restricted"}
     lab.api.patch("namespaces", namespace, None, {"metadata": {"labels": labels}})
+
+    def add_secret(name, word):
+        secret = {"kind": "Secret", "metadata": {"name": name}, "stringData": {"word": word}}
+        lab.api.create(secret, namespace)
+
+    add_secret("early", "hello")  # this one is the webhook's
     with secrets_webhook(lab, flyte):
         run = flyte.run(PLAIN, "secret", namespace=namespace)
         [waiting] = wait_for(lambda: bide_events(lab.api, namespace, "BideWait"))
         time.sleep(15)  # Flyte alone fails the task as soon as it looks
-        secret = {"kind": "Secret", "metadata": {"name": "late"}, "stringData": {"word": "hello"}}
-        lab.api.create(secret, namespace)
+        add_secret("late", "world")
 
         assert (run.wait(), run.error()) == ("SUCCEEDED", "")
-        assert run.outputs() == {"o0": "hello"}
+        assert run.outputs() == {"o0": "hello world"}
     assert "config-missing" in waiting["message"]
     [pod] = space.pods()
     assert note(pod)["changed"] and pod["status"]["qosClass"] == "Guaranteed"
+    [copy], [main] = pod["spec"]["initContainers"], pod["spec"]["containers"]
+    assert copy["env"] == main["env"]
 
 
 def test_a_missing_image_ends_a_map_within_a_minute_and_leaves_no_pod(lab, flyte, space):

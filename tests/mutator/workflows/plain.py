@@ -23,7 +23,10 @@ RESTRICTED = client.V1SecurityContext(
     run_as_user=1000,
     seccomp_profile=client.V1SeccompProfile(type="RuntimeDefault"),
 )
-PRIMARY = client.V1Container(name="primary", security_context=RESTRICTED, working_dir="/tmp")
+LATE = client.V1EnvFromSource(secret_ref=client.V1SecretEnvSource(name="late"))
+PRIMARY = client.V1Container(
+    name="primary", security_context=RESTRICTED, working_dir="/tmp", env_from=[LATE]
+)
 
 
 @task(
@@ -31,10 +34,10 @@ PRIMARY = client.V1Container(name="primary", security_context=RESTRICTED, workin
     limits=SAME,
     environment={"HOME": "/tmp"},
     pod_template=PodTemplate(pod_spec=client.V1PodSpec(containers=[PRIMARY])),
-    secret_requests=[Secret("late", "word", mount_requirement=Secret.MountType.ENV_VAR)],
+    secret_requests=[Secret("early", "word", mount_requirement=Secret.MountType.ENV_VAR)],
 )
 def read_secret() -> str:
-    return os.environ["_FSEC_LATE_WORD"]
+    return f"{os.environ['_FSEC_EARLY_WORD']} {os.environ['word']}"
 
 
 @workflow
