@@ -56,7 +56,7 @@ def test_a_late_secret_is_waited_for_under_restricted_pod_security(lab, flyte, s
     lab.api.patch("namespaces", namespace, None, {"metadata": {"labels": labels}})
 
     def add_secret(name, word):
-        secret = {"kind": "Secret", "metadata": {"name": name}, "stringData": {"word": word}}
+        secret = {"kind": "Secret", "metadata": {"name": name}, "stringData": {"WORD": word}}
         lab.api.create(secret, namespace)
 
     add_secret("early", "hello")  # this one is the webhook's

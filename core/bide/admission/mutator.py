@@ -6,13 +6,14 @@ So the sizes are checked here, for every adapter.
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import msgspec
 
 from bide.admission.mutation import Changes, Mutation, Unchanged
+from bide.admission.patch import patch_between
 from bide.admission.routes import MUTATOR, TIMEOUT_SECONDS, AdmissionRequest, JsonPatch, Route
 from bide.control.namespace import Namespace
 from bide.control.server import Server
@@ -74,7 +75,7 @@ class Mutator:
             after, changes = before, Changes(left=["its annotations leave no room for bide's note"])
         if not request.dry_run:
             self._report(namespace, f"{mutation.plural}/{meta.name or '(unnamed)'}", changes)
-        return list(_differences(before, after, "")) or None
+        return patch_between(before, after) or None
 
     def _report(self, namespace: Namespace, title: str, changes: Changes) -> None:
         meter = self._server.meters.of(MUTATOR, namespace.name)
@@ -109,19 +110,3 @@ def _note(changes: Changes) -> str:
         more = [f"and {len(phrases) - _MOST_NAMED} more"] if len(phrases) > _MOST_NAMED else []
         note[key] = [excerpt(each, _LONGEST_PHRASE) for each in phrases[:_MOST_NAMED]] + more
     return msgspec.json.encode(note).decode()
-
-
-def _differences(
-    before: Mapping[str, Any], after: Mapping[str, Any], path: str
-) -> Iterator[dict[str, Any]]:
-    """The JSON patch from one mapping to the other. A list that differs is replaced whole."""
-    for key in {**before, **after}:
-        if key in before and key in after and before[key] == after[key]:
-            continue
-        place = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
-        if key not in after:
-            yield {"op": "remove", "path": place}
-        elif isinstance(before.get(key), dict) and isinstance(after[key], dict):
-            yield from _differences(before[key], after[key], place)
-        else:
-            yield {"op": "add", "path": place, "value": after[key]}

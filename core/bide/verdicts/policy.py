@@ -284,6 +284,8 @@ class SitePolicy:
 
         The caps stay the server's. `read_stored(text).problem` says what had to be skipped.
         """
+        if not text:
+            return self
         return replace(self, defaults=read_stored(text).policy.over(self.defaults))
 
 

@@ -34,10 +34,10 @@ PRIMARY = client.V1Container(
     limits=SAME,
     environment={"HOME": "/tmp"},
     pod_template=PodTemplate(pod_spec=client.V1PodSpec(containers=[PRIMARY])),
-    secret_requests=[Secret("early", "word", mount_requirement=Secret.MountType.ENV_VAR)],
+    secret_requests=[Secret("early", "WORD", mount_requirement=Secret.MountType.ENV_VAR)],
 )
 def read_secret() -> str:
-    return f"{os.environ['_FSEC_EARLY_WORD']} {os.environ['word']}"
+    return f"{os.environ['_FSEC_EARLY_WORD']} {os.environ['WORD']}"
 
 
 @workflow

@@ -54,7 +54,9 @@ async def read_controller(
     client: Client, places: Sequence[tuple[str, str]], workflow: Data, namespace: str
 ) -> Controller:
     """The controller that will run the workflow. Raises Unchanged if that is not certain."""
-    bodies = await asyncio.gather(*(_get(client, "v1", "configmaps", *each) for each in places))
+    # From the API server's memory, which is where the controller's own watch gets its settings.
+    reads = (_get(client, "v1", "configmaps", *each, resourceVersion="0") for each in places)
+    bodies = await asyncio.gather(*reads)
     instance = section(workflow, "metadata", "labels").get(_INSTANCE_LABEL, "")
     found = {
         place: controller
@@ -79,10 +81,10 @@ async def read_library(client: Client, reference: Reference, namespace: str) -> 
 
 
 async def _get(
-    client: Client, api_version: str, plural: str, namespace: str | None, name: str
+    client: Client, api_version: str, plural: str, namespace: str | None, name: str, **query: str
 ) -> bytes | None:
     try:
-        return await client.get(api_path(api_version, plural, namespace, name))
+        return await client.get(api_path(api_version, plural, namespace, name), query)
     except ApiError as error:
         if error.code == 404:
             return None
