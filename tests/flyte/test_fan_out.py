@@ -125,26 +125,40 @@ def test_inside_a_dynamic_task_it_says_where_to_call_it():
         inner(xs=[1])
 
 
-def test_on_flyte_items_are_retried_and_cached_one_by_one_and_keep_their_order(lab, flyte):
+@pytest.fixture
+def connected(lab, flyte):
+    """A namespace with a connector, a counter of bodies, and a way to run a map there."""
     namespace, counter = flyte.namespace(), lab.counter()
 
-    def run(rows):
+    def run(name, rows):
         env = {"COUNTER": counter.url}
         started = flyte.run(
-            WORKFLOWS / "fanned.py", "scaled", {"rows": rows}, namespace=namespace, env=env
+            WORKFLOWS / "fanned.py", name, {"rows": rows}, namespace=namespace, env=env
         )
         assert started.wait(600) == "SUCCEEDED", started.error()
         return started.outputs()["o0"]
 
-    with (
-        flyte.configured(documented_backend()),
-        Connector(lab, namespace),
-        PodLog(lab.api, namespace) as log,
-    ):
-        assert run([[3, 1], [2], [1]]) == [40, 20, 10]
+    with flyte.configured(documented_backend()), Connector(lab, namespace):
+        yield namespace, counter, run
+
+
+def test_on_flyte_items_are_retried_and_cached_one_by_one_and_keep_their_order(lab, connected):
+    namespace, counter, run = connected
+
+    with PodLog(lab.api, namespace) as log:
+        assert run("scaled", [[3, 1], [2], [1]]) == [40, 20, 10]
         assert counter.counts == {"3": 1, "2": 2, "1": 1}
         assert log.most_live(lambda pod: "all") == 2
         assert len(records(lab.api, namespace)) == len(log.pods()) == 5
-        assert run([[1], [5], [3, 1]]) == [10, 50, 40]
+    assert run("scaled", [[1], [5], [3, 1]]) == [10, 50, 40]
 
     assert counter.counts == {"3": 1, "2": 2, "1": 1, "5": 1}
+
+
+def test_flyte_takes_the_widest_map(connected):
+    """Its items are in the cache, as so many pods would take the lab half an hour."""
+    _, counter, run = connected
+    run("at_once", [[7], [8]])
+
+    assert run("at_once", [[7], [8]] * (WIDEST // 2)) == [700, 800] * (WIDEST // 2)
+    assert counter.counts == {"7": 1, "8": 1}

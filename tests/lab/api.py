@@ -117,7 +117,13 @@ class Api:
         groups = self.request("GET", "/apis").json()["groups"]
         roots = [f"/apis/{group['preferredVersion']['groupVersion']}" for group in groups]
         for root in ["/api/v1", *roots]:
-            for entry in self.request("GET", root).json()["resources"]:
+            try:
+                entries = self.request("GET", root).json()["resources"]
+            except ApiError as error:
+                if error.code != 404:  # a new group is listed a moment before it is served
+                    raise
+                continue
+            for entry in entries:
                 if "/" not in entry["name"]:
                     for alias in (entry["name"], entry["kind"]):
                         self._resources.setdefault(alias, (root, entry["name"]))

@@ -21,3 +21,8 @@ def scale(row: list[int], by: int) -> int:
 @workflow
 def scaled(rows: list[list[int]]) -> list[int]:
     return map_task(partial(scale, by=10), concurrency=2, connector=True)(row=rows)
+
+
+@workflow
+def at_once(rows: list[list[int]]) -> list[int]:
+    return map_task(partial(scale, by=100), connector=True)(row=rows)
