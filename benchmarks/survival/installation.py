@@ -58,7 +58,15 @@ class Installation:
         )
 
     def stop(self) -> None:
+        """Remove it, and wait until its pod has gone.
+
+        Flyte keeps one connection to the connector. If kube-proxy's rules went before the pod had
+        closed that, Flyte's later calls would get no answer.
+        """
         kubectl(self._lab, "delete", "--wait=false", text=self._installed.text)
+        self._lab.wait_for(
+            lambda: not self._lab.api.list("pods", self._home), what="bide's pod to go", interval=1
+        )
 
     def _signal(self, pod: dict, name: str) -> None:
         self._is_struck = True
