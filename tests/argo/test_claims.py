@@ -124,12 +124,12 @@ async def test_a_message_that_the_quota_no_longer_bears_out_ends_nothing(stage, 
     refused(stage, "full", "2Gi")
     async with serving() as server:
         await until(lambda: wait_of(stage, "full"), 30)
-        quota = {"status": {"used": {STORAGE: "0"}}}
         stage.api.patch(
             "persistentvolumeclaims", "occupant", stage.name, {"metadata": {"finalizers": None}}
         )
         stage.api.delete("persistentvolumeclaims", "occupant", stage.name)
-        stage.api.patch("resourcequotas", "team", stage.name, quota, subresource="status")
+        quota = partial(stage.api.get, "resourcequotas", "team", stage.name)
+        await until(lambda: quota()["status"]["used"][STORAGE] == "0", 30)
         server.client.clock.skip(100_000)
         await asyncio.sleep(1)
     assert not has_ended(stage, "full")

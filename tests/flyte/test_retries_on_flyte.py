@@ -11,7 +11,7 @@ import pytest
 
 from tests.lab.images import image_root
 from tests.lab.waiting import wait_for
-from tests.serving import PodLog, Serve, bide_events, mark
+from tests.serving import PodLog, Serve, bide_events, mark, seconds_between
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -93,11 +93,13 @@ def test_the_users_retry_goes_first_and_every_system_retry_is_left_for_evictions
 
 
 def test_the_pod_of_an_attempt_that_a_map_has_retried_is_removed(lab, scene):
-    name = pods_of(scene.log, "retried")[0]["metadata"]["name"]
+    """Flyte deletes about half of these pods itself, and then bide has nothing to say."""
+    first, second, *_ = (pod["metadata"] for pod in pods_of(scene.log, "retried"))
     events = bide_events(lab.api, scene.served, "BideDeleted")
+    said = [e["message"] for e in events if e["involvedObject"]["uid"] == first["uid"]]
 
-    [event] = [each for each in events if each["involvedObject"]["name"] == name]
-    assert "Flyte has given up this attempt" in event["message"]
+    assert seconds_between(second["creationTimestamp"], first["deletionTimestamp"]) < 45
+    assert all("Flyte has given up this attempt" in message for message in said)
 
 
 def test_on_its_last_attempt_a_task_in_a_branch_of_a_sub_workflow_is_replaced(lab, scene):
@@ -109,7 +111,8 @@ def test_on_its_last_attempt_a_task_in_a_branch_of_a_sub_workflow_is_replaced(la
     assert "to be replaced" in mark(first)["hands_off"]
 
 
-def test_a_failed_maps_pods_are_removed_and_never_start(scene):
+def test_a_failed_maps_pods_are_removed_and_never_start(lab, scene):
+    """An item can get a second pod as Flyte aborts the map, but not for a delete of bide's."""
     closure = scene.doomed.get()["closure"]
     failed = datetime.fromisoformat(closure["updated_at"]).timestamp()
     wait_for(lambda: not scene.doomed.pods(), 60)
@@ -124,15 +127,19 @@ def test_a_failed_maps_pods_are_removed_and_never_start(scene):
     ]
     scene.fronts["doomed"].open()
     time.sleep(1)
+    pods = (pod["metadata"] for pod in scene.doomed_log.pods())
+    last_of_item = {meta["labels"]["node-id"]: meta["uid"] for meta in pods}
+    deletes = bide_events(lab.api, scene.unreplaced, "BideDeleted")
 
     assert closure["phase"] == "FAILED"
-    assert len(going) == 3 and max(going) < failed + 15
+    assert len(last_of_item) == 3 and max(going) < failed + 15
+    assert deletes and {e["involvedObject"]["uid"] for e in deletes} <= {*last_of_item.values()}
     assert scene.counter.counts["doomed"] == 0
 
 
 def test_the_mark_and_the_event_say_when_flyte_gives_up(lab, scene):
     failed = datetime.fromisoformat(scene.doomed.get()["closure"]["updated_at"]).timestamp()
-    foretold = min(mark(pod)["engine_deadline"] for pod in scene.doomed_log.pods())
+    foretold = min(mark(pod)["engine_deadline"] for pod in scene.doomed_log.pods()[:3])
     waits = bide_events(lab.api, scene.unreplaced, "BideWait")
 
     assert foretold <= failed <= foretold + 90
