@@ -1,6 +1,7 @@
 """Playing rows side by side in one lab."""
 
 import contextlib
+import os
 import sys
 import time
 import traceback
@@ -20,6 +21,9 @@ from tests.lab.services import services
 
 # A row is busiest as it starts, so no two start within this many seconds.
 _STAGGER = 6.0
+# Starved engines would make a row miss its time limits. So the next row waits up to this many
+# seconds more, while the load is above this much for each core.
+_PATIENCE, _BUSY = 24, 4
 
 
 def play(
@@ -84,7 +88,16 @@ def _play_wave(
                 time.sleep(1)
             playing.append((row, threads.submit(play_row, row)))
             time.sleep(_STAGGER)
+            if not outage:
+                _wait_for_the_cores()
     return [result for _, each in playing if (result := each.result())]
+
+
+def _wait_for_the_cores() -> None:
+    for _ in range(_PATIENCE):
+        if os.getloadavg()[0] < _BUSY * len(os.sched_getaffinity(0)):
+            return
+        time.sleep(1)
 
 
 def _tell(text: str) -> None:
