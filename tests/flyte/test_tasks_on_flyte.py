@@ -13,26 +13,6 @@ from tests.serving import PodLog
 pytestmark = pytest.mark.timeout(1800)
 
 
-def with_secrets_webhook(lab):
-    """Settings for Flyte's own webhook. The lab has no proxy, so its Service names loopback."""
-    if not lab.api.get("namespaces", "flyte"):
-        lab.create_namespace("flyte")
-        spec = {"type": "ExternalName", "externalName": "localhost"}
-        service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "webhook"}}
-        lab.api.create(service | {"spec": spec}, "flyte")
-    folder = lab.folder / "webhook"
-    folder.mkdir(exist_ok=True)
-    return {
-        "flyte": {"propeller": {"disableWebhook": False}},
-        "webhook": {
-            "serviceName": "webhook",
-            "servicePort": 9443,
-            "localCert": True,
-            "certDir": str(folder),
-        },
-    }
-
-
 def equip(lab, namespace):
     """What the tour's tasks ask for: a secret, two accounts, and a node that claims GPUs."""
     secret = {"kind": "Secret", "data": {"token": base64.b64encode(b"sesame").decode()}}
@@ -56,7 +36,7 @@ def runs(lab, flyte):
     flags.append(f"--flyte-config={lab.write('site.yaml', json.dumps(site))}")
     env = {"IMAGE": flyte.image, "MISSING_IMAGE": lab.missing_image()}
     with (
-        flyte.configured(merged(documented_backend(), site | with_secrets_webhook(lab))),
+        flyte.secrets_webhook(merged(documented_backend(), site)),
         Connector(lab, touring, failing, flags=flags),
         PodLog(lab.api, touring) as pods,
     ):
@@ -109,6 +89,7 @@ def test_the_pod_has_all_that_a_native_one_has(runs):
 
     ours, native = described("bide"), described("native")
     del native["annotations"]["primary_container_name"]
+    native["annotations"].pop("bide/verdict", None)  # the Watcher's, if the pod had to wait
 
     assert native["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert (native["labels"]["interruptible"], native["labels"]["Site"]) == ("true", "lab")

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.lab.api import Json
@@ -15,6 +15,9 @@ from tests.lab.flyte_backend import GRPC_PORT, HTTP_PORT, Postgres, configuratio
 from tests.lab.flyte_execution import DOMAIN, Admin, Execution
 from tests.lab.s3 import ensure_s3
 from tests.lab.task_image import push_task_image
+from tests.lab.waiting import wait_for
+
+_WEBHOOK, _WEBHOOK_PORT = "flyte-pod-webhook", 9443
 
 
 class Flyte:
@@ -73,6 +76,29 @@ class Flyte:
             yield
         finally:
             self.restart(**former)
+
+    @contextmanager
+    def secrets_webhook(self, config: Json | None = None) -> Iterator[None]:
+        """Run with Flyte's own webhook for a while. Its Service names loopback."""
+        lab, spec = self.lab, {"type": "ExternalName", "externalName": "localhost"}
+        lab.api.create({"kind": "Service", "metadata": {"name": _WEBHOOK}, "spec": spec}, "default")
+        folder = str(lab.folder / "certificates")
+        settings = {
+            "flyte": {"propeller": {"disableWebhook": False}},
+            "webhook": {"localCert": True, "certDir": folder, "servicePort": _WEBHOOK_PORT},
+        }
+        lab.env["POD_NAMESPACE"] = "default"
+        try:
+            with self.configured(merged(config or {}, settings)):
+                # Flyte takes runs before its webhook is there, and their pods get no secrets.
+                wait_for(lambda: lab.is_listening(_WEBHOOK_PORT))
+                wait_for(lambda: lab.api.get("mutatingwebhookconfigurations", _WEBHOOK))
+                yield
+        finally:
+            del lab.env["POD_NAMESPACE"]
+            with suppress(OSError):
+                lab.api.delete("mutatingwebhookconfigurations", _WEBHOOK)
+            lab.api.delete("services", _WEBHOOK, "default")
 
     def namespace(self) -> str:
         """Make a fresh project, and return the namespace that its pods run in."""

@@ -1,6 +1,5 @@
 """Native pods that nobody edited, on a real Flyte with its default settings and a real kubelet."""
 
-import contextlib
 import json
 import time
 from pathlib import Path
@@ -12,7 +11,6 @@ from tests.mutator.helpers import mutating, note, protect
 from tests.serving import PodLog, bide_events
 
 PLAIN = Path(__file__).with_name("workflows") / "plain.py"
-WEBHOOK = "flyte-pod-webhook"
 
 
 @pytest.fixture(scope="module")
@@ -30,27 +28,6 @@ def space(lab, flyte, mutator):
     protect(lab.api, namespace, None)
 
 
-@contextlib.contextmanager
-def secrets_webhook(lab, flyte):
-    """Flyte's own, which the API server finds on loopback through a Service of that name."""
-    spec = {"type": "ExternalName", "externalName": "localhost", "ports": [{"port": 9443}]}
-    lab.api.create({"kind": "Service", "metadata": {"name": WEBHOOK}, "spec": spec}, "default")
-    webhook = {"localCert": True, "certDir": str(lab.folder / "certificates"), "servicePort": 9443}
-    lab.env["POD_NAMESPACE"] = "default"
-    try:
-        with flyte.configured(
-            {"flyte": {"propeller": {"disableWebhook": False}}, "webhook": webhook}
-        ):
-            wait_for(lambda: lab.is_listening(9443))
-            wait_for(lambda: lab.api.get("mutatingwebhookconfigurations", WEBHOOK))
-            yield
-    finally:
-        del lab.env["POD_NAMESPACE"]
-        with contextlib.suppress(OSError):
-            lab.api.delete("mutatingwebhookconfigurations", WEBHOOK)
-        lab.api.delete("services", WEBHOOK, "default")
-
-
 def test_a_late_secret_is_waited_for_under_restricted_pod_security(lab, flyte, space):
     namespace, labels = space.namespace, {"pod-security.kubernetes.io/enforce": "restricted"}
     lab.api.patch("namespaces", namespace, None, {"metadata": {"labels": labels}})
@@ -60,7 +37,7 @@ def test_a_late_secret_is_waited_for_under_restricted_pod_security(lab, flyte, s
         lab.api.create(secret, namespace)
 
     add_secret("early", "hello")  # this one is the webhook's
-    with secrets_webhook(lab, flyte):
+    with flyte.secrets_webhook():
         run = flyte.run(PLAIN, "secret", namespace=namespace)
         [waiting] = wait_for(lambda: bide_events(lab.api, namespace, "BideWait"))
         time.sleep(15)  # Flyte alone fails the task as soon as it looks
