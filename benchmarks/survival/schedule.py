@@ -18,6 +18,7 @@ from benchmarks.survival.server import Server
 from benchmarks.survival.side import Side
 from tests.lab.cluster import Lab
 from tests.lab.services import services
+from tests.lab.waiting import wait_for
 
 # A row is busiest as it starts, so no two start within this many seconds.
 _STAGGER = 6.0
@@ -94,10 +95,9 @@ def _play_wave(
 
 
 def _wait_for_the_cores() -> None:
-    for _ in range(_PATIENCE):
-        if os.getloadavg()[0] < _BUSY * len(os.sched_getaffinity(0)):
-            return
-        time.sleep(1)
+    busy = _BUSY * len(os.sched_getaffinity(0))
+    with contextlib.suppress(TimeoutError):
+        wait_for(lambda: os.getloadavg()[0] < busy, _PATIENCE, interval=1)
 
 
 def _tell(text: str) -> None:
