@@ -18,6 +18,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 def default(option: str) -> str:
     value = getattr(Policy(), option)
+    if not value:
+        return "off"
     return str(value) if isinstance(value, int) else format_duration(value)
 
 

@@ -27,7 +27,7 @@ class Ending:
 class Protection:
     """What the user does to a workflow to have bide protect it."""
 
-    policy: Mapping[str, str]
+    policy: Mapping[str, str | int]
     # Further flags of `bide harden`.
     flags: tuple[str, ...] = ()
     # For `Bide` tasks: whether a loop is a `map_task(connector=True)`, or a node for each item.

@@ -1,8 +1,10 @@
 """bide as pods in the lab, from the output of `bide manifests`."""
 
 import contextlib
+import json
 from collections.abc import Sequence
 
+from benchmarks.survival.shapes import SPOT_SETTINGS
 from tests.deploy.helpers import kubectl
 from tests.deploy.installed import HOME, Installed
 from tests.lab.cluster import Lab
@@ -16,7 +18,8 @@ class Installation:
 
     def __init__(self, lab: Lab, namespace: str = "", flags: Sequence[str] = ()) -> None:
         self._lab, self._home = lab, HOME
-        where = ["-A", "--connector"]
+        flyte = lab.write("flyte-spot.json", json.dumps({"plugins": {"k8s": SPOT_SETTINGS}}))
+        where = ["-A", "--connector", f"--flyte-config={flyte}"]
         if namespace:
             self._home = lab.create_namespace(f"{HOME}-{namespace}")
             where = ["-n", namespace, f"--bide-namespace={self._home}"]

@@ -58,6 +58,7 @@ def wrong_outcome(row: Row, record: Record) -> Iterator[str]:
     if ending.phase is not row.ends:
         yield f"it {describe(ending.phase)}, and should have {describe(row.ends)}: {ending.message}"
         return
+    yield from record.complaints
     if row.says not in ending.message:
         yield f"its engine does not show {row.says!r}: {ending.message}"
     if row.within and record.seconds > row.within:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from benchmarks.survival import compiled
 from benchmarks.survival.bodies import script
 from benchmarks.survival.engines import Ending, Phase, Protection
-from benchmarks.survival.shapes import NOTIFY, SLOT, WORK, Extras, Step, Workflow
+from benchmarks.survival.shapes import KARPENTERS_SPOT, NOTIFY, SLOT, WORK, Extras, Step, Workflow
 from bide.sandbox.programs import install
 from tests.lab.api import Json
 from tests.lab.argo import CLI, ENDED, GROUP, Argo
@@ -144,6 +144,15 @@ def _add_extras(template: Json, extras: Extras) -> None:
     if extras.last_words:
         container["command"][-1] = f"echo {extras.last_words}; {container['command'][-1]}"
         container["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    if (extras.before, extras.after) != (":", ":"):
+        container["command"][-1] = f"{extras.before}; {container['command'][-1]} && {extras.after}"
+    if extras.memory:
+        container["resources"]["requests"]["memory"] = extras.memory
+        container["resources"]["limits"] = {"memory": extras.memory}
+    if extras.on_spot:
+        template["nodeSelector"] = KARPENTERS_SPOT
+    if extras.tolerations:
+        template["tolerations"] = extras.tolerations
     if not extras.has_command:
         container["args"] = container.pop("command")
 

@@ -9,13 +9,13 @@ from typing import Any
 import flytekit
 from flytekit.configuration import Config, ImageConfig, SerializationSettings
 from flytekit.remote import FlyteRemote
-from kubernetes.client import V1Container, V1PodSpec
+from kubernetes.client import V1Container, V1PodSpec, V1Toleration
 
 import bide_flyte
 from benchmarks.survival import flyte_body
 from benchmarks.survival.bodies import script
 from benchmarks.survival.engines import Ending, Phase, Protection
-from benchmarks.survival.shapes import NOTIFY, SLOT, WORK, Extras, Step, Workflow
+from benchmarks.survival.shapes import NOTIFY, SLOT, SPOT_SETTINGS, WORK, Extras, Step, Workflow
 from tests.deploy.installed import HOME
 from tests.flyte.connecting import PORT, documented_backend
 from tests.lab.api import Json
@@ -25,8 +25,6 @@ from tests.lab.flyte_backend import GRPC_PORT
 from tests.lab.flyte_execution import DOMAIN, Execution
 from tests.lab.images import BUSYBOX, image_root, place
 from tests.lab.servers import Listener, relay
-
-SPOT_TOLERATION = {"key": "spot", "operator": "Exists"}
 
 _PHASES = {
     "SUCCEEDED": Phase.SUCCEEDED,
@@ -44,12 +42,13 @@ case "$*" in
   *fan_out.resolver*) exec python -c '{_REAL}' "$@" ;;
 esac
 item=${{FLYTE_K8S_ARRAY_INDEX:-$(echo "$*" | sed 's/.*[-/]item\([0-9][0-9]*\).*/\1/')}}
-{script("$BODY_URL-$item")}
+eval "$BODY_BEFORE"
+{script("$BODY_URL-$item")} && eval "$BODY_AFTER"
 """
 
 
 def backend_settings(lab: Lab) -> Json:
-    """Flyte's defaults, with the manual's route to the connector and a toleration for spot.
+    """Flyte's defaults, with the manual's route to the connector and the settings for spot.
 
     The route leads to a process of bide's if one listens, and otherwise to its pods' Service.
     """
@@ -60,7 +59,7 @@ def backend_settings(lab: Lab) -> Json:
         return lab.connect(PORT, found["spec"]["clusterIP"])
 
     settings = documented_backend(Listener(lab.socket, "127.0.0.1", relay(connect)).port)
-    settings["plugins"]["k8s"] = {"interruptible-tolerations": [SPOT_TOLERATION]}
+    settings["plugins"]["k8s"] = dict(SPOT_SETTINGS)
     return settings
 
 
@@ -198,10 +197,15 @@ class _Builder:
             f"{workflow.url}/{prefix}{step.name}",
             workflow.retries * (step.name != NOTIFY),
         )
+        options = flyte_body.options(
+            workflow.images[step.name], url, cpu, retries, is_item=self._maps
+        )
+        if step.name == WORK:
+            _add_extras(options, workflow.extras)
         task = flytekit.task(
             flyte_body.body.task_function,
             task_config=bide_flyte.Bide(**policy) if self._through_connector else None,
-            **flyte_body.options(workflow.images[step.name], url, cpu, retries, is_item=self._maps),
+            **options,
             interruptible=workflow.extras.on_spot or None,
             pod_template=_pod_template(workflow.extras) if step.name == WORK else None,
         )
@@ -211,13 +215,21 @@ class _Builder:
         return task
 
 
+def _add_extras(options: Json, extras: Extras) -> None:
+    options["environment"] |= {"BODY_BEFORE": extras.before, "BODY_AFTER": extras.after}
+    if extras.memory:
+        options["requests"].mem = options["limits"].mem = extras.memory
+
+
 def _pod_template(extras: Extras) -> flytekit.PodTemplate | None:
     inits = [
         V1Container(name=name, image=BUSYBOX, command=["sh", "-c", text])
         for name, text in extras.init_scripts.items()
     ]
-    spec = V1PodSpec(containers=[], init_containers=inits)
-    return flytekit.PodTemplate(pod_spec=spec) if inits else None
+    # Flyte itself gives an `interruptible` task its tolerations.
+    tolerations = [] if extras.on_spot else [V1Toleration(**x) for x in extras.tolerations]
+    spec = V1PodSpec(containers=[], init_containers=inits, tolerations=tolerations)
+    return flytekit.PodTemplate(pod_spec=spec) if inits or tolerations else None
 
 
 def _push_images(flyte: Flyte) -> tuple[str, str, str]:

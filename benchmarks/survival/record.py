@@ -40,6 +40,8 @@ class Record:
     down: list[tuple[float, float]] = field(default_factory=list)
     # The last words of a process of bide's that ended, or printed a traceback.
     crash: str = ""
+    # What the faults found wrong with how the run met them.
+    complaints: list[str] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:

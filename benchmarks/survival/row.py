@@ -24,10 +24,11 @@ class Row:
     retries: int = 0
     # The engine's command with which the user starts the run again, once it has failed.
     then: str = ""
-    policy: Mapping[str, str] = field(default_factory=dict)
+    policy: Mapping[str, str | int] = field(default_factory=dict)
     # Further flags of `bide harden`.
     flags: tuple[str, ...] = ()
-    # Whether the user does nothing, and leaves it to bide's pods, which have the Mutator.
+    # Whether the user does nothing, and leaves it to bide's pods, which have the Mutator. The
+    # policy is then the namespace's.
     unedited: bool = False
     # Further flags of bide's server.
     serve: tuple[str, ...] = ()

@@ -9,12 +9,15 @@ from typing import Any
 
 from benchmarks.survival.faults import (
     ApiDown,
+    BadNode,
     BideDown,
     Bug,
     Evicted,
     EvictedInInit,
     EvictedWithLogs,
     Fault,
+    Hang,
+    Hungry,
     LargerRival,
     LookUpThrottled,
     Meshed,
@@ -42,6 +45,7 @@ from benchmarks.survival.shapes import (
     LIBRARY,
     MAP,
     MAP_AND_CHAIN,
+    MAP_OF_20,
     MAP_OF_40,
     METAFLOW,
     NESTED,
@@ -171,7 +175,25 @@ def _through_the_connector() -> Iterator[Row]:
     yield _row(CONNECTOR, MAP_AND_CHAIN, Evicted(5), QuotaFull(slots=6), maps=True, not_starved="y")
     # These rows share one server, but for those of the outage. So only one of those may kill it.
     yield _row(CONNECTOR, CHAIN, ApiDown(), _KILLED)
-    yield _row(CONNECTOR, SINGLE, SpotLost(), open_until=15)
+
+
+def _with_remedies(engine: str) -> Iterator[Row]:
+    """Only the Mutator changes an engine's own pods. Flyte charges an OOM or a rejection."""
+    row, is_native = partial(_row, engine, unedited=engine != CONNECTOR), engine == FLYTE
+    yield row(MAP_OF_20, BadNode(), retries=1 * is_native)
+    yield row(SINGLE, Hungry(), policy={"max_memory": "1Gi"}, retries=2 * is_native)
+    # The user's own retries still run, at the largest size.
+    sizes = ("64Mi", "128Mi", "128Mi") if engine != CONNECTOR else ("64Mi", *["128Mi"] * 3)
+    capped = "at 64Mi and 128Mi, and bide cannot give it more, as max_memory is 128Mi"
+    yield row(SINGLE, Hungry(sizes, says=capped), policy={"max_memory": "128Mi"}, retries=2)
+    cramped = "at 64Mi, 128Mi and 150Mi, and bide cannot give it more, as quota"
+    above_quota = Hungry(("64Mi", "128Mi", "150Mi"), quota="150Mi", says=cramped)
+    yield row(SINGLE, above_quota, policy={"max_memory": "1Gi"}, retries=2 * is_native)
+    # Flyte itself leaves spot after three losses, so its row asks for one.
+    spot_losses = {ARGO: {"spot_losses": 3}, FLYTE: {"spot_losses": 1}}.get(engine, {})
+    yield row(SINGLE, SpotLost(), policy=spot_losses)
+    yield row(SINGLE, QuotaFull(slots=1, seconds=180), policy={"run_timeout": "60s"})
+    yield row(SINGLE, Hang(), policy={"run_timeout": "60s"})
 
 
 def seeded_pairs(seed: int) -> Iterator[Row]:
@@ -201,5 +223,6 @@ def _can_outlast(engine: str, one: Fault, other: Fault) -> bool:
 def all_rows(seed: int = SEED) -> list[Row]:
     rows = [*_on_both_engines(ARGO), *_on_argo(), *_on_both_engines(FLYTE), *_on_flyte()]
     rows += [*_with_nothing_edited(), *_through_the_connector(), *seeded_pairs(seed)]
+    rows += [row for engine in (ARGO, FLYTE, CONNECTOR) for row in _with_remedies(engine)]
     by_name = {row.name: row for row in rows}  # a seeded pair may be one of the fixed rows
     return sorted(by_name.values(), key=lambda row: [ARGO, FLYTE, CONNECTOR].index(row.engine))

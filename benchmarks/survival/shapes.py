@@ -9,6 +9,14 @@ WORK = "work"
 NOTIFY = "notify"
 # What one pod asks for, in thousandths of a CPU. Quotas are counted in these slots.
 SLOT = 10
+# The spot node's name and taint, and its labels: Karpenter's, and one that only Flyte is told of.
+SPOT, KARPENTERS_SPOT = "spot", {"karpenter.sh/capacity-type": "spot"}
+SITES_SPOT = {"example.com/pool": "cheap"}
+# What Flyte adds to the pod of an `interruptible` task.
+SPOT_SETTINGS = {
+    "interruptible-tolerations": [{"key": SPOT, "operator": "Exists"}],
+    "interruptible-node-selector": SITES_SPOT,
+}
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ def step_of(key: str) -> str:
 
 @dataclass
 class Extras:
-    """What a fault needs a workflow to have. All but `on_spot` are about the step `work`."""
+    """What a fault needs a workflow to have. All but the last two are about the step `work`."""
 
     # The script of each init container, by its name.
     init_scripts: dict[str, str] = field(default_factory=dict)
@@ -78,8 +86,13 @@ class Extras:
     last_words: str = ""
     # Argo only: without one, the controller asks the registry for the image's entrypoint.
     has_command: bool = True
-    # Flyte only: whether its tasks are `interruptible`.
+    # Its memory request and limit, and the shell commands that come before and after its body.
+    memory: str = ""
+    before: str = ":"
+    after: str = ":"
+    # Whether its tasks ask for spot nodes, which on Flyte makes them `interruptible`.
     on_spot: bool = False
+    tolerations: list[dict[str, str]] = field(default_factory=list)
 
 
 @dataclass
@@ -116,6 +129,7 @@ REFERENCE = Shape("reference", _CHAIN, form="reference")
 CRON = Shape("cron", _CHAIN, form="cron")
 KUBEFLOW = Shape("kubeflow", (Step(WORK),), has_exit_handler=True, form="kubeflow")
 METAFLOW = Shape("metaflow", (Step(WORK, 2), Step("merge", after=(WORK,))), form="metaflow")
+MAP_OF_20 = Shape("map-of-20", (Step(WORK, 20),), cap=20)
 MAP_OF_40 = Shape("map-of-40", (Step(WORK, 40),), cap=40)
 MAP_AND_CHAIN = Shape("map-of-20-and-chain", (Step(WORK, 20), *BESIDE.steps[1:]), cap=4)
 GANGS = Shape("gangs", (Step(WORK, 4),), is_gang=True, copies=2)

@@ -1,6 +1,7 @@
 """One of a row's two runs: its namespace, its workflows, and the playing of its faults."""
 
 import contextlib
+import json
 import threading
 import time
 from collections.abc import Callable
@@ -61,7 +62,7 @@ class Side:
             stack.callback(self.over.set)
             plays = [fault.arm(self) for fault in self.row.faults]
             self._arm_shape()
-            why = self._start_bide(stack) if self.with_bide else None
+            why = self.why = self._start_bide(stack) if self.with_bide else None
             prepared = {
                 x: self.prepare(x, self.row.shape) for x in _LABELS[: self.row.shape.copies]
             }
@@ -121,6 +122,9 @@ class Side:
 
     def _start_bide(self, stack: contextlib.ExitStack) -> Why:
         if self.row.shares_the_installation:
+            if self.row.unedited and self.row.policy:  # the platform team's, for the namespace
+                meta = {"annotations": {"bide/policy": json.dumps(self.row.policy)}}
+                self.lab.api.patch("namespaces", self.namespace, None, {"metadata": meta})
             protect(self.lab.api, self.namespace)
         elif self.server is None:
             kind = Installation if self.row.unedited else Server
@@ -211,6 +215,7 @@ class Side:
             reports=why.reports[:] if why else [],
             down=self.down,
             crash=self._crash(why),
+            complaints=[text for fault in self.row.faults for text in fault.complaints(self)],
         )
 
     def _logs_of_failed_pods(self) -> list[str]:

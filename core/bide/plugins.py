@@ -20,7 +20,8 @@ from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.policy import SitePolicy
 from bide.verdicts.rules import diagnose_builtin
-from bide.verdicts.steering import Replacement, RunKind, Standing, Step, Task
+from bide.verdicts.spot import Spot
+from bide.verdicts.steering import Lineage, Replacement, RunKind, Standing, Step, Task
 from bide.verdicts.transitions import Transition
 
 hookimpl = pluggy.HookimplMarker("bide")
@@ -80,6 +81,14 @@ class Hooks:
 
         Give every item of one map or fan-out the same name, and no pod of another run.
         """
+
+    @_hookspec(firstresult=True)
+    def bide_lineage(self, pod: Pod, task: Task) -> Lineage | None:
+        """Tie the pod to those of your engine's earlier tries, if `task.key` is not enough."""
+
+    @_hookspec
+    def bide_spot(self) -> Spot | None:
+        """Say how your engine sends a pod to spot nodes, so that a remedy can undo that."""
 
     @_hookspec
     def bide_run_reader(self) -> Any:

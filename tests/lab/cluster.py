@@ -1,17 +1,18 @@
-"""The lab: a one-node cluster with a real kubelet, containerd and a registry."""
+"""The lab: a cluster with a real kubelet, containerd and a registry. It starts with one node."""
 
 import math
 import os
 import secrets
 import shutil
 import socket
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
 from bide.sandbox.programs import install_kubernetes
 from tests.lab.api import Api, Json
-from tests.lab.components import API_PORT, CNI_PLUGINS, RUNTIME_SOCKET, Components
+from tests.lab.components import API_PORT, CNI_PLUGINS, Components, runtime_socket
 from tests.lab.enclosure import Argv, Daemon, Enclosure
 from tests.lab.images import BUSYBOX, REGISTRY, REGISTRY_PORT, Registry
 from tests.lab.keeper import HOST, NODE
@@ -59,6 +60,8 @@ class Lab(Enclosure):
     ) -> None:
         self.bin = install_kubernetes()
         self._listeners: list[Listener] = []
+        self._further_nodes: list[str] = []
+        self._adding_a_node = threading.Lock()
         super().__init__()
         limits = {"maxPods": max_pods, "registryPullQPS": pull_qps, "registryBurst": pull_burst}
         try:
@@ -92,6 +95,22 @@ class Lab(Enclosure):
             what=f"the service account of {name}",
         )
         return name
+
+    def add_node(
+        self, name: str, labels: Mapping[str, str] | None = None, *, rejects: bool = False
+    ) -> list[Json]:
+        """Start a further kubelet with a runtime of its own, unless that has been done.
+
+        Only a pod with the tolerations that this returns can go there. With `rejects`, the kubelet
+        turns every pod away, as it finds its disk too full.
+        """
+        taints = [name, *["node.kubernetes.io/disk-pressure"] * rejects]
+        with self._adding_a_node:
+            if name not in self._further_nodes:
+                self._further_nodes.append(name)
+                self._start_node(name, taints, rejects)
+                self.api.patch("nodes", name, None, {"metadata": {"labels": dict(labels or {})}})
+        return [{"key": key, "operator": "Exists"} for key in taints]
 
     def pod(self, namespace: str, script: str, *, image: str = BUSYBOX, **spec: object) -> str:
         """Create a pod that runs a shell script once, and return its name."""
@@ -178,7 +197,7 @@ class Lab(Enclosure):
         self.start_api_server()
         manager = self._launch(parts.controller_manager())
         self._launch(parts.scheduler())
-        runtime.wait_until(Path(f"/proc/{self.pid}/root{RUNTIME_SOCKET}").exists)
+        runtime.wait_until(Path(f"/proc/{self.pid}/root{runtime_socket()}").exists)
         node = self._launch(parts.kubelet(kubelet))
 
         registry.wait_until(lambda: self.is_listening(REGISTRY_PORT))
@@ -186,6 +205,22 @@ class Lab(Enclosure):
         self.registry.push_basics()
         manager.wait_until(lambda: self.api.get("serviceaccounts", "default", "default"))
         node.wait_until(self._node_takes_pods)
+
+    def _start_node(self, name: str, taints: list[str], rejects: bool) -> None:
+        number, parts = len(self._further_nodes), self._components
+        runtime = self.daemon(f"containerd-{name}", parts.containerd(number))
+        runtime.wait_until(Path(f"/proc/{self.pid}/root{runtime_socket(number)}").exists)
+        settings: Json = {"registerWithTaints": [{"key": name, "effect": "NoSchedule"}]}
+        if rejects:
+            settings["evictionHard"] = {"nodefs.available": "1000Ti"}
+        own = {"hostname_override": name, "root_dir": f"/var/lib/kubelet/{name}"}
+        kubelet = self.daemon(f"kubelet-{name}", parts.kubelet(settings, number, **own))
+
+        def has_its_taints() -> bool:
+            node = self.api.get("nodes", name)  # it is born with the taint `not-ready`
+            return node is not None and {x["key"] for x in node["spec"]["taints"]} == set(taints)
+
+        kubelet.wait_until(has_its_taints)
 
     def _launch(self, argv: Argv) -> Daemon:
         return self.daemon(str(argv[0]), argv)

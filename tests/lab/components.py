@@ -12,7 +12,10 @@ from tests.lab.keeper import HOST, MEMORY
 
 API_PORT = 443
 CNI_PLUGINS = Path("/usr/lib/cni")
-RUNTIME_SOCKET = "/run/containerd/containerd.sock"
+
+
+def runtime_socket(number: int = 0) -> Path:
+    return Path(f"/run/containerd{number or ''}/containerd.sock")
 
 
 def flags(program: str, **values: object) -> list[str]:
@@ -98,18 +101,21 @@ class Components:
         }
         return ["docker-registry", "serve", self._json("registry.yaml", settings)]
 
-    def containerd(self) -> Argv:
-        addresses = {"type": "host-local", "subnet": "198.18.0.0/16"}
+    def containerd(self, number: int = 0) -> Argv:
+        """The runtime of the first node, or of a further one with this number."""
+        addresses = {"type": "host-local", "subnet": f"198.18.{number * 32}.0/19"}
         bridge = {
             "type": "bridge",
-            "bridge": "pods",
+            "bridge": f"pods{number or ''}",
             "isGateway": True,
             "ipam": addresses | {"routes": [{"dst": f"{HOST}/32"}]},
         }
-        network = {"cniVersion": "1.0.0", "name": "lab", "plugins": [bridge]}
+        network = {"cniVersion": "1.0.0", "name": f"lab{number}", "plugins": [bridge]}
         settings = f"""
             version = 2
-            root = "{MEMORY}/containerd"
+            root = "{MEMORY}/containerd{number or ""}"
+            state = "{runtime_socket(number).parent}"
+            grpc.address = "{runtime_socket(number)}"
             disabled_plugins = ["io.containerd.internal.v1.opt"]
 
             [plugins."io.containerd.grpc.v1.cri"]
@@ -117,15 +123,19 @@ class Components:
             disable_apparmor = true
             restrict_oom_score_adj = true
             cni.bin_dir = "{CNI_PLUGINS}"
-            cni.conf_dir = "{self._json("cni/lab.conflist", network).parent}"
+            cni.conf_dir = "{self._json(f"cni{number}/lab.conflist", network).parent}"
         """
-        return flags("containerd", config=self._box.write("containerd.toml", settings))
+        return flags("containerd", config=self._box.write(f"containerd{number}.toml", settings))
 
-    def kubelet(self, overrides: Json) -> Argv:
+    def kubelet(self, overrides: Json, number: int = 0, **options: object) -> Argv:
         settings = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
-            "containerRuntimeEndpoint": f"unix://{RUNTIME_SOCKET}",
+            "containerRuntimeEndpoint": f"unix://{runtime_socket(number)}",
+            "port": 10250 + 100 * number,
+            "healthzPort": 0,
+            # A kubelet removes the logs of every pod that it does not know.
+            "podLogsDir": f"/var/log/pods{number or ''}",
             "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
             "authorization": {"mode": "AlwaysAllow"},
             "resolvConf": "",
@@ -143,8 +153,10 @@ class Components:
             # CPU limits count for scheduling and quota, but do not slow a container down.
             "cpuCFSQuota": False,
         }
-        config = self._json("kubelet.yaml", settings | overrides)
-        return flags("kubelet", config=config, kubeconfig=self.inner_kubeconfig, node_ip=HOST)
+        config = self._json(f"kubelet{number}.yaml", settings | overrides)
+        return flags(
+            "kubelet", config=config, kubeconfig=self.inner_kubeconfig, node_ip=HOST, **options
+        )
 
     def _controller(self, program: str, **values: object) -> Argv:
         alone = {"leader_elect": "false", "secure_port": 0}

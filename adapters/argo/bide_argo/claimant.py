@@ -5,18 +5,17 @@ import re
 from bide.adapter import Claimant, Pod, Task
 from bide_argo import pods
 
-# Argo names an item `step(3:value)` and a try `step(1)`, and adds what runs inside after that.
+# Argo names an item `step(3:value)`, and adds what runs inside after that.
 _ITEM = re.compile(r"\(\d+:")
-_TRY = re.compile(r"\(\d+\)")
 
 
 def claimant_of(pod: Pod) -> str | None:
     task, owner = pods.recognise(pod), pod.metadata.owner
     if not (task and task.owned and owner):
         return None
-    node = pod.metadata.annotations.get("workflows.argoproj.io/node-name", "")
+    node = pod.metadata.annotations.get(pods.NODE_NAME, "")
     step, *item = _ITEM.split(node, maxsplit=1)
-    name = f"{owner.uid}/{_TRY.sub('', step)}"
+    name = f"{owner.uid}/{pods.TRY.sub('', step)}"
     return Claimant(name, fans_out=bool(item), awaits_others=_runs_a_resource_template(pod, task))
 
 

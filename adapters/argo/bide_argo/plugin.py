@@ -6,6 +6,7 @@ from typing import Any
 
 from bide.adapter import (
     Diagnosis,
+    Lineage,
     Mark,
     Observation,
     Pod,
@@ -35,6 +36,11 @@ def bide_diagnose(observation: Observation) -> Diagnosis | None:
 @hookimpl
 def bide_claimant(pod: Pod) -> str | None:
     return claimant.claimant_of(pod)
+
+
+@hookimpl
+def bide_lineage(pod: Pod, task: Task) -> Lineage | None:
+    return pods.lineage(pod) if task.engine == pods.ENGINE else None
 
 
 @hookimpl
@@ -156,6 +162,13 @@ def bide_mutation(args: argparse.Namespace) -> object:
     from bide_argo.mutating.mutation import mutation
 
     return mutation(options.places(args))
+
+
+@hookimpl(specname="bide_mutation")
+def bide_mutation_of_pods() -> object:
+    from bide_argo.mutating.remedies import MUTATION
+
+    return MUTATION
 
 
 @hookimpl(specname="bide_serve_part")

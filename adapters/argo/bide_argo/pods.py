@@ -1,13 +1,18 @@
 """Argo's pods, and the ways to steer its controller from outside."""
 
+import re
+
 from bide.adapter import (
+    CAPACITY_MOVES,
     Action,
+    Lineage,
     Patch,
     Pod,
     Replacement,
     Task,
     Verdict,
     fail_unbound,
+    fnv32,
     new_pod_pulls_sooner,
     show_message,
     stop_by_deadline,
@@ -19,6 +24,11 @@ ENGINE = "argo"
 BLIND_AFTER_OUTAGE = 150.0
 
 _GROUP = "workflows.argoproj.io"
+NODE_NAME = f"{_GROUP}/node-name"
+# Argo names a try `step(1)`, and adds what runs inside after that.
+TRY, _LAST_TRY = re.compile(r"\(\d+\)"), re.compile(r"\((\d{1,9})\)$")
+# The cache cuts the annotations of a large pod to this length.
+_KEPT_OF_A_NAME = 512
 HELPERS = ("init", "wait", "supervisor", "kfp-launcher")
 HELPER_PREFIXES = ("init-artifact-", "artifact-plugin-")
 _SIZING = "Set that with a podSpecPatch, or under `executor` in the controller's ConfigMap."
@@ -47,6 +57,23 @@ def recognise(pod: Pod) -> Task | None:
     )
 
 
+def attempt_of(pod: Pod) -> int:
+    """Which try of its step the pod is, from 0."""
+    last = _LAST_TRY.search(pod.metadata.annotations.get(NODE_NAME, ""))
+    return int(last[1]) if last else 0
+
+
+def lineage(pod: Pod) -> Lineage:
+    """A step's tries differ only in their numbers. A pod's name ends with a hash of its node's."""
+    meta, attempt = pod.metadata, attempt_of(pod)
+    node = meta.annotations.get(NODE_NAME, meta.name)
+    key = TRY.sub("", node[:_KEPT_OF_A_NAME])
+    if not attempt:
+        return Lineage(key)
+    before = fnv32(_LAST_TRY.sub(f"({attempt - 1})", node))
+    return Lineage(key, f"{meta.name.rpartition('-')[0]}-{before}")
+
+
 def end(pod: Pod, message: str) -> Patch | None:
     """Argo fails a step with its pod's `status.message`, and then labels the pod completed."""
     if pod.metadata.labels.get(f"{_GROUP}/completed") == "true":
@@ -64,6 +91,7 @@ def replace(pod: Pod, verdict: Verdict, since: float, now: float) -> Replacement
     The delete has no grace period. With one, the kubelet would report the pod as Failed on its
     way out, and if Argo saw that, the step would fail.
     """
-    if verdict.action is Action.RESUBMIT or new_pod_pulls_sooner(pod, verdict.cause, since, now):
+    is_due = verdict.action is Action.RESUBMIT or verdict.cause in CAPACITY_MOVES
+    if is_due or new_pod_pulls_sooner(pod, verdict.cause, since, now):
         return Replacement(now, grace_seconds=0, after_outage=BLIND_AFTER_OUTAGE)
     return None

@@ -14,9 +14,10 @@ _BADLY = ("Failed", "Error")
 
 
 class _NodeStatus(Fields, frozen=True):
-    """The part of a node that says whether its step has ended."""
+    """The part of a node that says when its step began, and whether it has ended."""
 
     phase: str = ""
+    started_at: datetime | None = None
 
 
 class _WorkflowSpec(Fields, frozen=True):
@@ -67,7 +68,8 @@ def _standing(workflow: _Workflow, pod: Pod) -> Standing:
     if node and node.phase in _BADLY:
         return Standing(given_up="Argo has failed its step")
     is_exit_handler = f"{_GROUP}/on-exit" in meta.labels
-    return Standing(deadline=None if is_exit_handler else workflow.deadline)
+    asked = epoch(node.started_at) if node else None
+    return Standing(deadline=None if is_exit_handler else workflow.deadline, asked=asked)
 
 
 KIND = RunKind(

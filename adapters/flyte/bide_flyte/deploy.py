@@ -17,7 +17,9 @@ from bide.adapter.deploy import (
     pods_of,
 )
 from bide_flyte.backend import read_backend
+from bide_flyte.config import FlyteConfig
 from bide_flyte.connector_service.defaults import read_defaults
+from bide_flyte.spot import spot_settings
 
 CONNECTOR = Part(
     "connector",
@@ -95,6 +97,7 @@ def _extract(files: list[Path]) -> str:
     config = read_backend(files).as_config()
     defaults = read_defaults(files).items()
     config["plugins"]["k8s"] |= {f"default-{field}": values for field, values in defaults}
+    config["plugins"]["k8s"] |= spot_settings(FlyteConfig(files))
     return json.dumps(config, ensure_ascii=False)
 
 

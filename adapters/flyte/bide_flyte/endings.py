@@ -20,6 +20,7 @@ from bide.adapter import (
     timestamp,
 )
 from bide_flyte.backend import Backend
+from bide_flyte.contract import PRIMARY_ANNOTATION
 
 # These are the same on every node. Any other fault may be gone in the task's next attempt.
 _FINAL = {
@@ -49,6 +50,8 @@ def end(pod: Pod, mark: Mark, now: float, backend: Backend) -> Step | None:
         return fail_unbound(message)
     if pod.spec.active_deadline_seconds == 1:
         return None
+    if mark.cause == causes.RUN_TIMEOUT.name:
+        return _stop_work()
     if pod.status.phase != "Pending":  # a helper hangs, and Flyte reads no container that waits
         return stop_by_deadline()
     ended_at = mark.ended_at or 0.0
@@ -59,6 +62,13 @@ def end(pod: Pod, mark: Mark, now: float, backend: Backend) -> Step | None:
     # If Flyte lets the pod be, its grace period is longer than bide was told.
     grace = backend.pull_grace if now < ended_at + _TIME_TO_READ else _YEAR
     return _fail_attempt(pod, message, ended_at - grace) or Remove(ended_at + _TIME_TO_RETRY)
+
+
+def _stop_work() -> Patch:
+    """Flyte takes exit code 137 for a lost node, but only that of a container named as primary."""
+    stop = stop_by_deadline().body
+    assert isinstance(stop, dict)
+    return Patch({**stop, "metadata": {"annotations": {PRIMARY_ANNOTATION: None}}})
 
 
 def _fail_task(pod: Pod, message: str) -> Patch | None:

@@ -9,11 +9,13 @@ import pluggy
 
 from bide.adapter import (
     Diagnosis,
+    Lineage,
     Mark,
     Observation,
     Pod,
     Replacement,
     RunKind,
+    Spot,
     Standing,
     Step,
     Task,
@@ -21,8 +23,10 @@ from bide.adapter import (
     hookimpl,
 )
 from bide_flyte import claimant, endings, pods, retries
-from bide_flyte.backend import Backend, read_backend
+from bide_flyte.backend import Backend
+from bide_flyte.config import FlyteConfig
 from bide_flyte.connector_service import options
+from bide_flyte.spot import spot_of
 
 
 @hookimpl
@@ -33,6 +37,11 @@ def bide_recognise(pod: Pod) -> Task | None:
 @hookimpl
 def bide_claimant(pod: Pod) -> str | None:
     return claimant.claimant_of(pod)
+
+
+@hookimpl
+def bide_lineage(pod: Pod, task: Task) -> Lineage | None:
+    return pods.lineage(pod, task) if task.engine == pods.ENGINE else None
 
 
 @hookimpl
@@ -116,7 +125,7 @@ def bide_serve_part_for_logs(args: argparse.Namespace) -> object:
 
 @hookimpl
 def bide_mutation() -> object:
-    from bide_flyte.pulls import MUTATION
+    from bide_flyte.mutation import MUTATION
 
     return MUTATION
 
@@ -142,14 +151,19 @@ def bide_diagnose(observation: Observation) -> Diagnosis | None:
 
 @hookimpl
 def bide_serve_configure(args: argparse.Namespace, plugins: pluggy.PluginManager) -> None:
-    plugins.register(WithBackend(read_backend(args.flyte_config)))
+    config = FlyteConfig(args.flyte_config)
+    plugins.register(WithBackend(Backend.of(config), spot_of(config)))
 
 
 class WithBackend:
     """The hooks that need the backend's settings. They are asked before those above."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, spot: Spot | None = None) -> None:
+        self._backend, self._spot = backend, spot
+
+    @hookimpl
+    def bide_spot(self) -> Spot | None:
+        return self._spot
 
     @hookimpl
     def bide_end(self, pod: Pod, task: Task, mark: Mark, now: float) -> Step | None:

@@ -1,4 +1,4 @@
-"""Flyte's part in the Mutator: a native pod makes its pull in an init container.
+"""The init container in which the Mutator has a native pod make its pull.
 
 Flyte gives up on a regular container that cannot start, after 3 minutes for a pull and at once for
 a missing Secret. It does not look at init containers. So a copy of the task's container goes last
@@ -8,12 +8,8 @@ one command that the image is sure to have.
 
 from typing import Any
 
-import msgspec
-
-from bide.adapter import ATTEMPT_LABEL, HARDEN_ANNOTATION, PULL_CONTAINER, Pod, says_no
-from bide.adapter.mutate import WAITS_FOR_LABEL, Changes, Mutation
-from bide.adapter.serve import Namespace
-from bide_flyte import pods
+from bide.adapter import PULL_CONTAINER
+from bide.adapter.mutate import WAITS_FOR_LABEL, Changes
 
 Container = dict[str, Any]
 
@@ -26,13 +22,8 @@ _COPIED = (
 )
 
 
-async def _mutate(manifest: dict[str, Any], namespace: Namespace) -> Changes | None:
-    pod = msgspec.convert(manifest, Pod)
-    meta, task = pod.metadata, pods.recognise(pod)
-    if not (task and task.owned) or ATTEMPT_LABEL in meta.labels:
-        return None
-    if says_no((meta.labels | meta.annotations).get(HARDEN_ANNOTATION)):
-        return None
+def pull_first(manifest: dict[str, Any], home: str) -> Changes:
+    """Add the init container, if the pod allows it. `home` is bide's own namespace."""
     spec, labels = manifest["spec"], manifest["metadata"].setdefault("labels", {})
     labels.pop(WAITS_FOR_LABEL, None)
     if why := _take_back(spec) or _obstacle(spec):
@@ -41,7 +32,7 @@ async def _mutate(manifest: dict[str, Any], namespace: Namespace) -> Changes | N
     spec["initContainers"] = [*spec.get("initContainers", ()), _copy_of(main)]
     # Flyte's 3 minutes run from the pod's start, so one more refusal would now end the attempt.
     main["imagePullPolicy"] = "IfNotPresent"
-    labels[WAITS_FOR_LABEL] = namespace.server.home
+    labels[WAITS_FOR_LABEL] = home
     return Changes([f"the init container {PULL_CONTAINER} makes the task's pull"])
 
 
@@ -95,9 +86,3 @@ def _copy_of(main: Container) -> Container:
         "terminationMessagePath": "/dev/termination-log",
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-
-
-# The Watcher passes over a pod above 96 KiB, and could not end it.
-MUTATION = Mutation(
-    api_version="v1", plural="pods", mutate=_mutate, largest=64 * 2**10, label="execution-id"
-)

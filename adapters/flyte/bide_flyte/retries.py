@@ -6,7 +6,18 @@ user, and a deleted pod to the system, like an eviction. So a pod is deleted onl
 attempt: before that, it would use up what the task may need to survive a lost node.
 """
 
-from bide.adapter import Action, Attempt, Pod, Replacement, Verdict, causes, epoch, pull_just_failed
+from bide.adapter import (
+    CAPACITY_MOVES,
+    NO_SPOT_NODE,
+    Action,
+    Attempt,
+    Pod,
+    Replacement,
+    Verdict,
+    causes,
+    epoch,
+    pull_just_failed,
+)
 from bide_flyte.backend import Backend
 
 _PULLING = ("ErrImagePull", "ImagePullBackOff")
@@ -47,6 +58,10 @@ def replace(
     """Offer to spend a system retry, if the task would otherwise fail for good."""
     if attempt is None or not _has_system_retries(attempt, backend):
         return None
+    if verdict.cause in CAPACITY_MOVES:  # Flyte would wait for ever. One more pays for going back.
+        needed = 2 if verdict.cause == NO_SPOT_NODE.name else 1
+        can_pay = attempt.platform_failures + needed <= backend.system_retries
+        return Replacement(now) if can_pay else None
     # The user's retries would not help here: Flyte fails the task for good, or waits for ever.
     if verdict.action is Action.RESUBMIT and verdict.cause == causes.NODE_FAULTY.name:
         return Replacement(now)

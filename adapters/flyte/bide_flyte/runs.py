@@ -171,7 +171,8 @@ def _attempts(execution: str, place: _Located) -> Iterator[tuple[str, Standing]]
         return
     allowed = None if node is None else node.retry.min_attempts if node.retry else 1
     attempt = Attempt(status.attempts, status.system_failures, allowed)
-    yield name, Standing(attempt=attempt, deadline=_timeout(node, status) if node else None)
+    deadline = _timeout(node, status) if node else None
+    yield name, Standing(attempt=attempt, deadline=deadline, asked=epoch(status.attempt_started_at))
 
 
 def _timeout(node: NodeSpec, status: NodeStatus) -> float | None:

@@ -6,7 +6,6 @@ from benchmarks.survival.faults.endings import (
     Evicted,
     EvictedInInit,
     EvictedWithLogs,
-    SpotLost,
 )
 from benchmarks.survival.faults.fault import Fault
 from benchmarks.survival.faults.helpers import Meshed, StoreDown
@@ -18,15 +17,19 @@ from benchmarks.survival.faults.pulls import (
     Throttled,
 )
 from benchmarks.survival.faults.quotas import LargerRival, QuotaFull, QuotaPaused, QuotaTooSmall
+from benchmarks.survival.faults.remedied import BadNode, Hang, Hungry, SpotLost
 
 __all__ = [
     "ApiDown",
+    "BadNode",
     "BideDown",
     "Bug",
     "Evicted",
     "EvictedInInit",
     "EvictedWithLogs",
     "Fault",
+    "Hang",
+    "Hungry",
     "LargerRival",
     "LookUpThrottled",
     "Meshed",

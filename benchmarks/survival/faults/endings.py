@@ -54,7 +54,7 @@ def _argo_sees_running(side: "Side", pod: str) -> bool:
     return any(key == pod or key.endswith(f"-{number}") for key in running)
 
 
-def _evict(side: "Side", body: Body) -> None:
+def evict(side: "Side", body: Body) -> None:
     if side.row.engine == ENGINE and (outage := side.outage):
         side.wait(lambda: outage.ended and time.time() > outage.ended + BLIND_AFTER_OUTAGE)
     # A pod that Argo still takes for Pending, it would create again by itself.
@@ -65,7 +65,7 @@ def _evict(side: "Side", body: Body) -> None:
         side.over.wait()
 
 
-def _count(side: "Side", fate: Fate) -> int:
+def count(side: "Side", fate: Fate) -> int:
     return sum(body.fate is fate for body in side.bodies.all())
 
 
@@ -86,10 +86,10 @@ class Evicted(Fault):
     def arm(self, side: "Side") -> Play:
         def strike(body: Body) -> None:
             if _is_first_item(body, WORK) and _earlier(side, body, Fate.EVICTED) < self.times:
-                _evict(side, body)
+                evict(side, body)
 
         side.bodies.hooks.append(strike)
-        return when_over(side, lambda: _count(side, Fate.EVICTED))
+        return when_over(side, lambda: count(side, Fate.EVICTED))
 
 
 class EvictedWithLogs(Fault):
@@ -101,7 +101,7 @@ class EvictedWithLogs(Fault):
         side.extras.last_words = "epoch 1"
 
         def strike(body: Body) -> None:
-            if _is_first_item(body, WORK) and not _count(side, Fate.EVICTED):
+            if _is_first_item(body, WORK) and not count(side, Fate.EVICTED):
                 body.fate = Fate.EVICTED
                 _evict_in_sight(side, body.pod)
 
@@ -128,23 +128,6 @@ class EvictedInInit(Fault):
         return when_over(side, lambda: evicted and a_pod_said(side, "'Failed'", evicted[0]))
 
 
-class SpotLost(Fault):
-    """Flyte's tasks are `interruptible`, and every pod that may run on a spot node is evicted."""
-
-    name, delay = "spot-lost", 240
-
-    def arm(self, side: "Side") -> Play:
-        side.extras.on_spot = True
-
-        def strike(body: Body) -> None:
-            spec = side.lab.api.get("pods", body.pod, side.namespace)["spec"]
-            if any(each.get("key") == "spot" for each in spec["tolerations"]):
-                _evict(side, body)
-
-        side.bodies.hooks.append(strike)
-        return when_over(side, lambda: _count(side, Fate.EVICTED))
-
-
 @dataclass(frozen=True)
 class Bug(Fault):
     """The first item of a step fails: once, or each time until a command starts the run again."""
@@ -168,4 +151,4 @@ class Bug(Fault):
                 body.fate = Fate.BUG
 
         side.bodies.hooks.append(strike)
-        return when_over(side, lambda: _count(side, Fate.BUG))
+        return when_over(side, lambda: count(side, Fate.BUG))

@@ -1,7 +1,7 @@
 """A fault, which is played on both sides of a row alike, and says whether it really struck."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from benchmarks.survival.engines import Phase
@@ -30,6 +30,10 @@ class Fault(ABC):
     @abstractmethod
     def arm(self, side: "Side") -> Play:
         """Set the fault up, before the workflows are prepared."""
+
+    def complaints(self, side: "Side") -> Iterable[str]:
+        """Once the run is over: a sentence on each wrong way in which it met this fault."""
+        return ()
 
 
 def when_over(side: "Side", struck: Callable[[], object]) -> Play:

@@ -1,5 +1,6 @@
 """Quotas that are full, cut or too small."""
 
+import math
 import threading
 import time
 from dataclasses import dataclass
@@ -30,7 +31,11 @@ class QuotaFull(Fault):
     slots: int = 2
     seconds: float = 40
 
-    name, delay = "quota-full", 120
+    name = "quota-full"
+
+    @property
+    def delay(self) -> float:
+        return 120 if math.isinf(self.seconds) else self.seconds + 80
 
     def arm(self, side: "Side") -> Play:
         # It is bound to no node, so that it holds quota and costs nothing else.

@@ -15,6 +15,7 @@ from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict, decide
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
 from bide.verdicts.labels import ATTEMPT_LABEL
+from bide.verdicts.losses import CAPACITY_MOVES, NO_SPOT_NODE
 from bide.verdicts.mark import (
     HARDEN_ANNOTATION,
     IGNORE_ANNOTATION,
@@ -28,9 +29,11 @@ from bide.verdicts.objects import (
     Event,
     Fields,
     Metadata,
+    NodeRequirement,
     Pod,
     Status,
     Terminated,
+    Toleration,
     epoch,
     timestamp,
 )
@@ -53,8 +56,10 @@ from bide.verdicts.rules.endings import KUBELET_ENDINGS
 from bide.verdicts.rules.exits import diagnose_exit
 from bide.verdicts.rules.helpers import MESH_VALIDATORS
 from bide.verdicts.rules.refusals import diagnose_refusal
+from bide.verdicts.spot import Spot, has_label
 from bide.verdicts.steering import (
     Attempt,
+    Lineage,
     Patch,
     Remove,
     Replacement,
@@ -63,6 +68,7 @@ from bide.verdicts.steering import (
     Step,
     Task,
     fail_unbound,
+    fnv32,
     new_pod_pulls_sooner,
     pull_just_failed,
     show_message,
@@ -72,6 +78,7 @@ from bide.verdicts.transitions import Kind, Transition
 
 __all__ = [
     "ATTEMPT_LABEL",
+    "CAPACITY_MOVES",
     "EXITED",
     "FORMAT_VERSION",
     "HARDEN_ANNOTATION",
@@ -80,6 +87,7 @@ __all__ = [
     "KUBELET_ENDINGS",
     "MESH_VALIDATORS",
     "MESSAGE_PREFIX",
+    "NO_SPOT_NODE",
     "POLICY_ANNOTATION",
     "POLICY_PROBLEM_ANNOTATION",
     "PULL_CONTAINER",
@@ -97,8 +105,10 @@ __all__ = [
     "Fields",
     "History",
     "Kind",
+    "Lineage",
     "Mark",
     "Metadata",
+    "NodeRequirement",
     "Observation",
     "Outlook",
     "Patch",
@@ -112,11 +122,13 @@ __all__ = [
     "Roles",
     "RunKind",
     "SitePolicy",
+    "Spot",
     "Standing",
     "Status",
     "Step",
     "Task",
     "Terminated",
+    "Toleration",
     "Transition",
     "Verdict",
     "causes",
@@ -129,7 +141,9 @@ __all__ = [
     "excerpt",
     "fail_unbound",
     "first_cause",
+    "fnv32",
     "format_duration",
+    "has_label",
     "hookimpl",
     "installed_plugins",
     "is_ignored",

@@ -10,6 +10,7 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from bide.admission.routes import for_good
 from bide.admission.waited import Waited
 from bide.capacity.charge import Charge, ResourceQuota, charge_of
 from bide.capacity.claimant import Claimant
@@ -196,12 +197,11 @@ class Gate(Controller):
         return asker
 
     def _for_good(self, pod: Pod, verdict: Verdict) -> Status | None:
-        """413 is the one code on which every engine, old or new, ends the task with our message."""
         observe, name = self.namespace.observe, pod.metadata.name
         self.meter.tally(verdict).reached += 1
         refusal = Transition.on(verdict, Kind.WOULD_DENY if observe else Kind.DENIED)
         self.recorder.record(refusal, name, pod=name)
-        return None if observe else Status(413, "RequestEntityTooLarge", verdict.message)
+        return None if observe else for_good(verdict)
 
 
 def _owner(pod: Pod) -> str:

@@ -12,9 +12,16 @@ from typing import Any
 
 import msgspec
 
-from bide.admission.mutation import Changes, Mutation, Unchanged
+from bide.admission.mutation import Changes, Mutation, Refused, Unchanged
 from bide.admission.patch import patch_between
-from bide.admission.routes import MUTATOR, TIMEOUT_SECONDS, AdmissionRequest, JsonPatch, Route
+from bide.admission.routes import (
+    MUTATOR,
+    TIMEOUT_SECONDS,
+    AdmissionRequest,
+    JsonPatch,
+    Route,
+    for_good,
+)
 from bide.control.namespace import Namespace
 from bide.control.server import Server
 from bide.kube.cache import PODS
@@ -23,7 +30,7 @@ from bide.kube.kinds import PartialObject
 from bide.kube.view import KIB
 from bide.verdicts.diagnosis import excerpt
 from bide.verdicts.mark import is_ignored
-from bide.verdicts.objects import Pod
+from bide.verdicts.objects import Pod, Status
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +53,7 @@ class Mutator:
         self.routes = [
             Route(
                 MUTATOR,
-                f"/mutate/{each.plural}",
+                f"/mutate/{each.name or each.plural}",
                 partial(self._review, each),
                 (each.group, each.plural),
                 each.api_version.rpartition("/")[2],
@@ -55,7 +62,9 @@ class Mutator:
             for each in mutations
         ]
 
-    async def _review(self, mutation: Mutation, request: AdmissionRequest) -> JsonPatch | None:
+    async def _review(
+        self, mutation: Mutation, request: AdmissionRequest
+    ) -> Status | JsonPatch | None:
         namespace = self._server.served[request.namespace]
         meta = decode(_read_metadata, request.object).metadata
         # A changed pod can wait for ever, unless the Watcher is able to end it.
@@ -65,6 +74,13 @@ class Mutator:
             if not (result := await _mutated(mutation, request.object, namespace)):
                 return None
             before, (after, changes) = msgspec.json.decode(request.object), result
+        except Refused as refusal:
+            if not request.dry_run:
+                self._server.meters.of(MUTATOR, namespace.name).acted(
+                    "refuse", refusal.verdict.cause
+                )
+                log.info("%s/%s Refused: %s", namespace, meta.name, refusal.verdict.message)
+            return for_good(refusal.verdict)
         except Unchanged as reasons:
             before = {"metadata": {"annotations": meta.annotations} if meta.annotations else {}}
             after, changes = {"metadata": dict(before["metadata"])}, Changes(left=reasons.args)

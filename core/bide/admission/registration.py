@@ -97,7 +97,7 @@ class Registration:
     def _webhook_of(self, route: Route, certificate: Certificate) -> Mapping[str, Any]:
         assert route.creates
         mutates = self.part == MUTATOR
-        name = f"{route.creates[1]}.{self.part}" if mutates else self.part
+        name = f"{route.path.rpartition('/')[2]}.{self.part}" if mutates else self.part
         path = f"{route.path}/{password(certificate)}" if mutates else route.path
         webhook = self._webhook(name, path, route.creates, route.version, certificate)
         webhook["namespaceSelector"] = _one_of(NAME_LABEL, self._server.namespaces)

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from bide.verdicts.decision import Verdict
 from bide.verdicts.objects import Fields, Status
 
 GATE, MUTATOR = "gate", "mutator"
@@ -22,6 +23,11 @@ class AdmissionRequest(Fields, frozen=True):
     namespace: str = ""
     dry_run: bool = False
     object: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+def for_good(verdict: Verdict) -> Status:
+    """413 is the one code on which every engine, old or new, ends the task with our message."""
+    return Status(413, "RequestEntityTooLarge", verdict.message)
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,10 @@ def _toml(site: SitePolicy) -> str:
 
     caps = f"[caps]\n{table(site.caps)}" if site.caps.given else ""
     injected = f"[containers]\ninjected = {json.dumps(site.injected)}\n" if site.injected else ""
-    return table(site.defaults) + caps + injected
+    labels = ["=".join((x.key, *(x.values or ()))) for x in site.spot.labels]
+    taints = [f"{x.key}={x.value}".rstrip("=") for x in site.spot.tolerations]
+    spot = f"[spot]\nlabels = {json.dumps(labels)}\ntaints = {json.dumps(taints)}\n"
+    return table(site.defaults) + caps + injected + (spot if labels or taints else "")
 
 
 def _local_image() -> str:

@@ -197,6 +197,7 @@ async def _serve(args: argparse.Namespace, site: SitePolicy, plugins: pluggy.Plu
             finish_preemptions=args.finish_preemptions,
             force_deletes=args.force_delete_on_dead_nodes,
             all_namespaces=args.all_namespaces,
+            mutates=args.mutate,
             home=args.bide_namespace or client.namespace,
         )
         admission = None

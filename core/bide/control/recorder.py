@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _PER_SECOND = 50
 _BACKLOG = 2000
 _LONGEST = 1500
+_NORMAL = (Kind.WAIT, Kind.REMEDY)
 
 
 class _Unsent(Struct, frozen=True, gc=False):
@@ -44,7 +45,7 @@ class _Unsent(Struct, frozen=True, gc=False):
                 "name": pod.name,
                 "uid": pod.uid,
             },
-            "type": "Normal" if told.kind is Kind.WAIT else "Warning",
+            "type": "Normal" if told.kind in _NORMAL else "Warning",
             "reason": REASON_PREFIX + reason,
             "message": excerpt(told.text, _LONGEST),
             "source": {"component": "bide"},
@@ -91,7 +92,7 @@ class Recorder:
         log.info("%s/%s %s: %s", meter.namespace, name, kind.reason, transition.text, extra=extra)
         if on:
             pod = ObjectReference("Pod", on.name, on.namespace, on.uid)
-            backlog = self._notes if kind is Kind.WAIT else self._warnings
+            backlog = self._notes if kind in _NORMAL else self._warnings
             backlog.append(_Unsent(pod, transition, self._clock.now()))
             if self._sending is None or self._sending.done():
                 self._sending = asyncio.create_task(self._send())

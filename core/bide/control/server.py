@@ -4,7 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, TypeVar
 
 import pluggy
@@ -26,6 +27,7 @@ from bide.kube.cache import Cache
 from bide.telemetry.meter import PASSED_OVER, Meters
 from bide.verdicts.diagnosis import excerpt
 from bide.verdicts.policy import SitePolicy
+from bide.verdicts.spot import KNOWN_SPOT, Spot
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,8 @@ class Server:
     # Serve the labelled namespaces, with one leader for all, who is elected in `home`.
     all_namespaces: bool = field(default=False, kw_only=True)
     home: str = field(default="", kw_only=True)
+    # Whether the Mutator runs, and so gives the engines' pods their remedies.
+    mutates: bool = field(default=False, kw_only=True)
     # Where other replicas reach this one's admission server, if it has one.
     gate_address: str = ""
     reaper: Reaper = field(init=False)
@@ -96,6 +100,11 @@ class Server:
         lock = LeaseLock(self.client, self.home or self.client.namespace, CLUSTER_LEASE, identity)
         lock.annotations = self.lease_notes
         return Leader(lock)
+
+    @cached_property
+    def spot(self) -> Spot:
+        """All the ways in which spot nodes are marked: the clouds', the site's and the engines'."""
+        return reduce(or_, self.plugins.hook.bide_spot(), KNOWN_SPOT | self.site.spot)
 
     def shared(self, make: Callable[..., T], *arguments: str) -> T:
         """The server's one `make(server, *arguments)`, made when it is first asked for."""

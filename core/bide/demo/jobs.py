@@ -21,6 +21,9 @@ class Job:
     late: bool = False
     # Its pod runs until it is evicted, so that the eviction cannot come too late.
     doomed: bool = False
+    # Its memory limit, and how much it uses.
+    memory: str = "0"
+    uses_memory: str = "0"
 
     state: str = "waiting"  # then running, and succeeded or failed
     # The name of its present pod, if the engine makes them.
@@ -42,14 +45,17 @@ class Job:
         container = {
             "name": "main",
             "image": self.image,
-            "resources": {"requests": {"cpu": self.cpu}},
+            "resources": {"requests": {"cpu": self.cpu}, "limits": {"memory": self.memory}},
         }
         run_time = "forever" if self.doomed else f"{self.seconds}s"
         return {
             "metadata": {
                 "name": self.name,
                 "labels": {JOB_LABEL: self.name},
-                "annotations": {"sandbox.bide/run-time": run_time},
+                "annotations": {
+                    "sandbox.bide/run-time": run_time,
+                    "sandbox.bide/uses-memory": self.uses_memory,
+                },
             },
             "spec": {"restartPolicy": "Never", "containers": [container]},
         }

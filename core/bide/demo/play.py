@@ -16,7 +16,7 @@ from bide.verdicts.policy import Policy, SitePolicy
 from bide.watcher.watcher import Watcher
 
 # No scene lets another wait run out. If those were shortened too, a busy machine would.
-_SITE = SitePolicy(Policy(fail_grace=Policy().fail_grace / SPEED))
+_SITE = SitePolicy(Policy(fail_grace=Policy().fail_grace / SPEED, max_memory="1Gi"))
 
 
 async def play(sandbox: Sandbox, scenes: list[Scene]) -> None:

@@ -167,6 +167,14 @@ def _crowd(repository: str) -> list[Job]:
     return [*small, Job("large", image, cpu="1", late=True)]
 
 
+def _hungry(repository: str) -> list[Job]:
+    uses = ("40Mi", "100Mi", "200Mi")
+    return [
+        Job(f"item-{n}", f"{repository}:1", memory="64Mi", uses_memory=x)
+        for n, x in enumerate(uses)
+    ]
+
+
 def scenes() -> list[Scene]:
     throttled = [_ARGO, _FLYTE, Way("Flyte, watched", FLYTE)]
     mistyped = [replace(_ARGO, hangs=True), _FLYTE, Way("Argo, watched", ARGO)]
@@ -176,6 +184,7 @@ def scenes() -> list[Scene]:
         Scene("typo", "Mistyped image", _alike(3, "lastest"), _mistype, mistyped),
         Scene("eviction", "Two running pods are evicted", _half_doomed, _evict, evicted),
         Scene("quota", "Full quota, one large task", _crowd, _just_start, by_runner, cpu_quota="1"),
+        Scene("memory", "Two tasks need more memory", _hungry, _just_start, by_runner),
         Scene("deletes", "Deletes fail for a while", _alike(4), _fail_deletes, by_runner),
         Scene(
             "outage", "API server is down at submission", _alike(4), _cut_api, by_runner, alone=True

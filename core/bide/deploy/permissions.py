@@ -8,6 +8,7 @@ import pluggy
 
 from bide.admission.registration import GROUP, MUTATING, VALIDATING
 from bide.admission.routes import GATE, MUTATOR
+from bide.control.losses import GROWTH_PART
 from bide.control.nodes import NODES_PART, WITHOUT_NODES
 from bide.deploy.confinement import only_own_webhooks
 from bide.deploy.terms import CLUSTER, Part, Permission
@@ -79,6 +80,13 @@ _GATE_LINE = Part(
 )
 
 
+_GROWTH = Part(
+    GROWTH_PART,
+    tuple(replace(each, why="Know how much memory a pod could have") for each in _QUOTAS),
+    without="no engine's pod is given more memory",
+)
+
+
 def _registering(
     args: argparse.Namespace,
     home: str,
@@ -142,9 +150,10 @@ def _webhook_parts(
         yield Part(GATE, _GATE + (() if args.all_namespaces else _GATE_LEADERS) + own)
         yield _GATE_LINE
     if args.mutate:
-        kinds = [(each.group, each.plural) for each in plugins.hook.bide_mutation(args=args)]
+        kinds = {(each.group, each.plural) for each in plugins.hook.bide_mutation(args=args)}
         own = _registering(args, home, MUTATING, kinds, (PROTECT,))
         yield Part(MUTATOR, (*own, *_releasing(args, home)))
+        yield _GROWTH
     # Under `-A`, the right to create the leader's Lease serves.
     if args.gate_service and not args.all_namespaces:
         loss = "bide cannot tell whether the API server reaches its webhooks"

@@ -7,6 +7,7 @@ from msgspec import Struct
 from bide.errors import BideError
 from bide.verdicts.decision import Verdict
 from bide.verdicts.objects import OwnerReference
+from bide.verdicts.remedies.remedy import NO_REMEDY, Remedy
 
 
 class RunnerError(BideError):
@@ -48,6 +49,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     place: int | None = None
     # The end of a failed attempt's log, if it could be read.
     log_tail: str = ""
+    # How its present or last pod differs from the manifest.
+    remedy: Remedy = NO_REMEDY
 
     @property
     def finished(self) -> bool:

@@ -19,6 +19,7 @@ from bide.control.ratelimit import RateLimit
 from bide.kube import ApiError, core_path
 from bide.kube.backoff import pause_after
 from bide.runner.record import Record, State
+from bide.runner.remedies import Remedies
 from bide.runner.states import States
 from bide.runner.store import RecordStore
 from bide.runner.work import Shape, Work
@@ -54,7 +55,9 @@ class Launcher:
         states: States,
         save: Callable[[Record, State], Awaitable[bool]],
         may_write: Callable[[], Awaitable[bool]],
+        remedies: Remedies,
     ) -> None:
+        self._remedies = remedies
         self.quotas = controller.namespace.shared(Quotas)
         self.quotas.on_turn = self._on_turn
         self._queue = self.quotas.queue
@@ -74,7 +77,10 @@ class Launcher:
 
     async def launch(self, record: Record, work: Work) -> None:
         """Create the pod if it is its turn, and otherwise keep its place."""
-        key, shape = record.pod_name, work.shape or _shape_of(record)
+        key = record.pod_name
+        if record.state.losses and not work.queued_as:
+            work.shape = None  # a remedy may have made the pod larger
+        shape = work.shape or _shape_of(self._manifest(record))
         if not work.queued_as:
             work.shape, work.queued_as, work.queued_since = shape, key, self._now()
             self._names[key] = record.metadata.name
@@ -126,6 +132,11 @@ class Launcher:
             self._pacer.arrived(pod.metadata.name)
         if failing and (found := diagnose_builtin(Observation(pod))).cause is causes.PULL_THROTTLED:
             self._pacer.throttled(found.subject, now, by_kubelet="pull QPS" in found.evidence)
+
+    def _manifest(self, record: Record) -> dict[str, Any]:
+        """The record's next pod, with the remedy that it would get now."""
+        state = replace(record.state, remedy=self._remedies.for_next_pod(record))
+        return replace(record, state=state).pod_manifest(self._remedies.spot)
 
     def _on_turn(self, key: str) -> None:
         if name := self._names.get(key):
@@ -189,7 +200,7 @@ class Launcher:
                 return True
             try:
                 reply = await self._client.create(
-                    self._path, record.pod_manifest(), {"dryRun": "All"}
+                    self._path, self._manifest(record), {"dryRun": "All"}
                 )
             except ApiError as error:
                 diagnosis = self._refusal(record, shape, error)
@@ -215,11 +226,13 @@ class Launcher:
     async def _create(self, record: Record, work: Work, shape: Shape) -> None:
         if not await self._may_write():
             return
-        sent = await self._store.write(record, replace(record.state, sent=True, place=None))
+        remedy = self._remedies.for_next_pod(record)
+        state = replace(record.state, sent=True, place=None, remedy=remedy)
+        sent = await self._store.write(record, state)
         if not sent or not await self._may_write():
             return
         try:
-            reply = await self._client.create(self._path, sent.pod_manifest())
+            reply = await self._client.create(self._path, sent.pod_manifest(self._remedies.spot))
         except ApiError as error:
             await self._after_refusal(sent, work, shape, error)
             return
@@ -264,8 +277,7 @@ class Launcher:
         return diagnosis
 
 
-def _shape_of(record: Record) -> Shape:
-    manifest = msgspec.json.decode(record.manifest)
+def _shape_of(manifest: dict[str, Any]) -> Shape:
     spec = manifest["spec"]
     containers: list[dict[str, Any]] = [*spec.get("initContainers", ()), *spec["containers"]]
     pulls = Pulls.of((c.get("image", ""), str(c.get("imagePullPolicy", ""))) for c in containers)

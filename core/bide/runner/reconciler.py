@@ -31,6 +31,7 @@ from bide.runner.launcher import Launcher
 from bide.runner.logs import read_log_tail
 from bide.runner.pods import RunnerPods
 from bide.runner.record import Record, State, aborted
+from bide.runner.remedies import Remedies
 from bide.runner.states import ROUTINE, States, timed_out, vanished
 from bide.runner.store import RECORDS, RecordStore
 from bide.runner.work import Work
@@ -61,8 +62,9 @@ class Reconciler(Controller):
         super().__init__(namespace, "runner", RUNNER_LEASE)
         server, name = namespace.server, namespace.name
         self._reaper, self._checks, self._now = server.reaper, checks, self.clock.now
+        self._remedies = Remedies(namespace)
         self.store = RecordStore(
-            self.client, name, self.work.add, partial(server.passed_over, name)
+            self.client, name, self._on_record, partial(server.passed_over, name)
         )
         # For the calls that users of the Runner make. A turn is held through a pause.
         self.user_calls = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -70,8 +72,10 @@ class Reconciler(Controller):
         self.watch(QUOTAS)
         self.watch(LIMIT_RANGES)
         self._pods = RunnerPods(self, self._on_pod)
-        self._states = States(namespace.judge, self.tell)
-        self._launcher = Launcher(self, self.store, self._states, self._save, self._may_create)
+        self._states = States(namespace.judge, self._remedies, self.tell, self._ring)
+        self._launcher = Launcher(
+            self, self.store, self._states, self._save, self._may_create, self._remedies
+        )
         self._keeper = Keeper(self)
         self._notes: dict[str, Work] = {}
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -134,6 +138,10 @@ class Reconciler(Controller):
         self.forget(name)
         if work := self._notes.pop(name, None):
             self._launcher.leave(work)
+
+    def _on_record(self, name: str) -> None:
+        self._remedies.note(name, self.store.records.get(name))
+        self.work.add(name)
 
     def _on_pod(self, name: str, pod: Pod, gone: bool) -> None:
         record, work = self.store.records.get(name), self._notes.get(name)
@@ -212,8 +220,8 @@ class Reconciler(Controller):
             await self._follow(record, work)
         elif (state := timed_out(record, record.state, now)).phase.finished:
             await self._save(record, state)
-        elif now < work.not_before:
-            self.work.add_at(name, work.not_before)
+        elif now < (not_before := max(work.not_before, record.state.not_before)):
+            self.work.add_at(name, not_before)
         elif strays:
             taken = Diagnosis(
                 causes.NAME_TAKEN, "a pod of an earlier run of this key is still there"
@@ -321,6 +329,8 @@ class Reconciler(Controller):
         if not (await self._may_write() and await self.store.write(record, state)):
             return False
         self._count(name, old, state)
+        for remedy in old.remedy.transitions() if pod and not old.pod_uid else ():
+            self.tell(name, remedy, pod)
         if verdict.action is not Action.NONE and verdict.cause not in ROUTINE and not state.place:
             self.tell(name, Transition.to(verdict), pod)
         return True
@@ -349,5 +359,5 @@ class Reconciler(Controller):
             self.meter.acted("replace", new.verdict.cause)
         elif new.phase is Phase.FAILED:
             self.meter.acted("end", new.verdict.cause)
-        if new.spent != old.spent:
+        if new.generation > old.generation and new.verdict.action is Action.RESUBMIT:
             self.meter.saved_a_retry(new.verdict.cause)

@@ -6,6 +6,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -17,7 +18,11 @@ from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import History, Verdict
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.labels import ATTEMPT_LABEL, CLAIMANT_ANNOTATION
+from bide.verdicts.losses import Loss
 from bide.verdicts.objects import UNREADABLE, Metadata, Pod
+from bide.verdicts.remedies.manifest import apply
+from bide.verdicts.remedies.remedy import NO_REMEDY, Remedy
+from bide.verdicts.spot import KNOWN_SPOT, Spot
 
 FORMAT_VERSION = 1
 RECORD_LABEL, RECORD_KIND = "bide/record", "attempt"
@@ -46,6 +51,7 @@ class Leaving(Struct, frozen=True, gc=False):
     verdict: Verdict
     # The budget that pays for the next pod. None when a wait only goes on in a new pod.
     budget: str | None
+    loss: Loss | None = None
 
 
 class State(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -69,10 +75,16 @@ class State(Struct, frozen=True, gc=False, omit_defaults=True):
     # For an attempt that failed with a pod: when, and the end of that pod's log.
     failed_at: float | None = None
     log_tail: str = ""
+    # The pods that the task has lost, and how the present one differs for that.
+    losses: tuple[Loss, ...] = ()
+    remedy: Remedy = NO_REMEDY
+    # When the last pod was seen to have ended, and before when the present one is not created.
+    left_at: float | None = None
+    not_before: float = 0.0
 
     @property
     def history(self) -> History:
-        return History(None, self.spent, self.clocks)
+        return History(None, self.spent, self.clocks, losses=self.losses)
 
 
 class Record(Struct, frozen=True, gc=False):
@@ -87,6 +99,11 @@ class Record(Struct, frozen=True, gc=False):
     def pod_name(self) -> str:
         return f"{self.metadata.name}-{self.state.generation}"
 
+    @property
+    def run(self) -> str:
+        """The UID of what owns the record. One that nothing owns is a run of its own."""
+        return (self.metadata.owner or self.metadata).uid
+
     def generation_of(self, pod: Pod) -> int | None:
         """Which of this record's pods that is. None for any other pod."""
         owner = pod.metadata.owner
@@ -94,7 +111,7 @@ class Record(Struct, frozen=True, gc=False):
             return None
         return int(pod.metadata.name.rpartition("-")[2])
 
-    def pod_manifest(self) -> dict[str, Any]:
+    def pod_manifest(self, spot: Spot = KNOWN_SPOT) -> dict[str, Any]:
         """The present pod. The record owns it, so the cluster removes it even with bide down."""
         manifest, meta = msgspec.json.decode(self.manifest), self.metadata
         given = manifest["metadata"]
@@ -105,6 +122,8 @@ class Record(Struct, frozen=True, gc=False):
             "annotations": {**given["annotations"], CLAIMANT_ANNOTATION: self.request.claimant},
             "ownerReferences": [{**owner, "controller": True}],
         }
+        with suppress(AttributeError, KeyError, TypeError, ValueError):  # the server will say why
+            apply(self.state.remedy, manifest, spot)
         return {"apiVersion": "v1", "kind": "Pod", **manifest}
 
     def attempt(self) -> Attempt:
@@ -123,6 +142,7 @@ class Record(Struct, frozen=True, gc=False):
             termination_message=state.termination_message,
             place=state.place,
             log_tail=state.log_tail,
+            remedy=state.remedy,
         )
 
 

@@ -30,7 +30,7 @@ from bide.kube.backoff import persist
 from bide.plugins import installed_plugins
 from bide.runner.attempt import Attempt, RunnerError
 from bide.runner.reconciler import Check, Reconciler
-from bide.runner.record import RECORD_NAME, Record, aborted
+from bide.runner.record import RECORD_NAME, Record, aborted, name_for
 from bide.runner.submission import new_record
 from bide.verdicts import causes
 from bide.verdicts.labels import MODE_LABEL, PROTECT
@@ -140,6 +140,7 @@ class Runner:
         main_container: str | None = None,
         timeout: str | timedelta | float | None = None,
         keep_by_default: bool = False,
+        retry_of: str | None = None,
     ) -> Attempt:
         """Store a task, and return. A `key` that was submitted before gives that attempt again.
 
@@ -148,9 +149,10 @@ class Runner:
         share one turn in the queue; by default, those with one owner do. When `main_container`
         ends, the attempt does, whatever the other containers do. `timeout` runs from now. A failed
         pod stays if a policy gives `keep_failed`, or with `keep_by_default` for that option's
-        default.
+        default. `retry_of` is the key of the task's attempt before, whose remedies carry over.
         """
         store = self._reconciler(namespace).store
+        earlier = await self._find(namespace, name_for(retry_of)) if retry_of else None
         body = new_record(
             key,
             manifest,
@@ -162,6 +164,7 @@ class Runner:
             timeout=timeout,
             now=self._server.client.clock.now(),
             keep_by_default=keep_by_default,
+            earlier=earlier.state if earlier else None,
         )
         name, sent = body["metadata"]["name"], False
 

@@ -1,5 +1,6 @@
 """What an attempt's state becomes, given its pod or a refused create. No I/O."""
 
+import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -8,13 +9,17 @@ from msgspec.structs import replace
 from bide.capacity.fit import NO_FACTS
 from bide.runner.attempt import Phase
 from bide.runner.record import Leaving, Record, State
+from bide.runner.remedies import Remedies
 from bide.verdicts import causes
 from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import History, Verdict
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, NodeFacts, Observation
 from bide.verdicts.duration import format_duration
 from bide.verdicts.judge import NO_POD, Judge, Judgement
+from bide.verdicts.losses import MOST_LOSSES, Loss
 from bide.verdicts.objects import Event, Metadata, Pod, Terminated, epoch
+from bide.verdicts.remedies.choice import ceiling_of, pause_for
+from bide.verdicts.remedies.remedy import Remedy
 from bide.verdicts.roles import Roles
 from bide.verdicts.rules import diagnose_builtin
 from bide.verdicts.rules.endings import diagnose_ending
@@ -29,11 +34,18 @@ _POD_ENDING = Cause("pod-ending", "The last pod has yet to stop.", wait="node_wa
 class States:
     """The step from the judge's verdict to an attempt's next state.
 
-    `tell` gets the record's name, and each problem with a hook or the policy.
+    `tell` gets the record's name, and each problem with a hook or the policy. `ring` gets the name,
+    and a time at which the record needs another look.
     """
 
-    def __init__(self, judge: Judge, tell: Callable[[str, Transition], None]) -> None:
-        self._judge, self._tell = judge, tell
+    def __init__(
+        self,
+        judge: Judge,
+        remedies: Remedies,
+        tell: Callable[[str, Transition], None],
+        ring: Callable[[str, float], None],
+    ) -> None:
+        self._judge, self._remedies, self._tell, self._ring = judge, remedies, tell, ring
 
     def diagnose(self, record: Record, observation: Observation) -> Diagnosis:
         found, problems = self._judge.diagnose(observation)
@@ -71,7 +83,7 @@ class States:
         over, deleted = gone or pod.finished, pod.metadata.deletion_timestamp is not None
         if deleted and state.leaving:
             if over:
-                return _next_pod(state, state.leaving)
+                return _next_pod(state, state.leaving, pod, now)
             return self._await_end(record, state, pod, state.leaving.verdict.cause, nodes, now)
 
         main, in_run, shared = (
@@ -88,7 +100,7 @@ class States:
             for status in pod.statuses:
                 if status.has_started:
                     shared.withdraw(in_run, pod.container(status.name).image)
-        found = self._weigh(record, diagnosis, now, in_run)
+        found = self._weigh(record, diagnosis, now, in_run, roles=roles)
         if diagnosis.cause.routine and diagnosis.cause.name not in ROUTINE:
             # Only an Event names the trouble so far, so the deadline is that of a start.
             found = found.amended(cause=causes.STARTING.name)
@@ -100,7 +112,10 @@ class States:
         if deleted and not over:  # it may yet finish well, and then it must not run again
             return self._await_end(record, state, pod, verdict.cause, nodes, now)
         if verdict.action is Action.FAIL:
-            return _finished(state, Phase.FAILED, _ending(pod, main))
+            state = self._failed_or_grown(state, found, pod, roles)
+            if not state.leaving:
+                return _finished(state, Phase.FAILED, _ending(pod, main))
+            return _next_pod(state, state.leaving, pod, now) if over else state
         if over:
             if verdict.action is not Action.RESUBMIT:  # a plugin would wait for a pod that is over
                 found = self._weigh(
@@ -109,13 +124,33 @@ class States:
                 if found.verdict.action is not Action.RESUBMIT:
                     state = replace(state, verdict=found.verdict)
                     return _finished(state, Phase.FAILED, _ending(pod, main))
-            return _next_pod(state, Leaving(found.verdict, found.budget))
+            return _next_pod(state, self._leaving(found, found.budget, pod, roles), pod, now)
         state = replace(state, phase=Phase.RUNNING if _at_work(pod, roles) else Phase.STARTING)
         if verdict.action is Action.RESUBMIT:
-            return replace(state, leaving=Leaving(verdict, found.budget))
+            return replace(state, leaving=self._leaving(found, found.budget, pod, roles))
         if not diagnosis.cause.routine and _worth_replacing(found, roles, now):
             return replace(state, leaving=Leaving(verdict, None))
+        if move := self._remedies.capacity_move(found, pod):
+            if now >= move[0]:
+                moving = replace(found, verdict=move[1])
+                return replace(state, leaving=self._leaving(moving, None, pod, roles))
+            self._ring(record.metadata.name, move[0])
         return state
+
+    def _leaving(self, found: Judgement, budget: str | None, pod: Pod, roles: Roles) -> Leaving:
+        return Leaving(found.verdict, budget, self._remedies.loss_of(found, pod, roles))
+
+    def _failed_or_grown(self, state: State, found: Judgement, pod: Pod, roles: Roles) -> State:
+        """The state after a verdict of `fail`. It is `leaving` if more memory is to be had."""
+        if not (loss := self._remedies.loss_of(found, pod, roles)):
+            return state
+        losses = _with_loss(state, loss)
+        if loss.shortage and not (ceiling := ceiling_of(History(losses=losses), found.policy)):
+            hint = "The next pod gets more memory."
+            verdict = replace(found.verdict, action=Action.RESUBMIT, hint=hint)
+            return replace(state, verdict=verdict, leaving=Leaving(verdict, None, loss))
+        verdict = replace(found.verdict, hint=ceiling) if loss.shortage else found.verdict
+        return replace(state, verdict=verdict, losses=losses)
 
     def _diagnose_pod(
         self, record: Record, pod: Pod, events: tuple[Event, ...], roles: Roles, nodes: NodeFacts
@@ -160,9 +195,12 @@ class States:
         now: float,
         pod: Pod = NO_POD,
         since: float | None = None,
+        roles: Roles | None = None,
     ) -> Judgement:
-        history = record.state.history if since is None else History(since, record.state.spent)
-        found = self._judge.weigh(diagnosis, history, now, pod, policy=record.request.policy)
+        state, request = record.state, record.request
+        history = state.history if since is None else History(since, state.spent)
+        history = replace(history, asked=state.left_at or request.submitted)
+        found = self._judge.weigh(diagnosis, history, now, pod, policy=request.policy, roles=roles)
         for problem in found.problems:
             self._tell(record.metadata.name, problem)
         return found
@@ -187,11 +225,28 @@ def vanished(record: Record) -> Pod:
     return Pod(Metadata(record.pod_name, record.metadata.namespace, record.state.pod_uid))
 
 
-def _next_pod(state: State, why: Leaving) -> State:
-    spent, clocks = state.spent, state.clocks
+def _next_pod(state: State, why: Leaving, pod: Pod, now: float) -> State:
+    """The pause counts from the last pod's creation, so a pod that lived long costs none."""
+    spent, clocks, pause = state.spent, state.clocks, 0
     if why.budget:
-        spent, clocks = state.history.spent_with(why.budget), Clocks()
-    return State(verdict=why.verdict, generation=state.generation + 1, clocks=clocks, spent=spent)
+        spent = state.history.spent_with(why.budget)
+        lived = max(0.0, now - (epoch(pod.metadata.creation_timestamp) or now))
+        pause = max(0, math.ceil(pause_for(History(spent=spent)) - lived))
+    goes_on_waiting = why.verdict.action is Action.WAIT
+    return State(
+        verdict=why.verdict,
+        generation=state.generation + 1,
+        clocks=clocks if goes_on_waiting else Clocks(),
+        spent=spent,
+        losses=_with_loss(state, why.loss) if why.loss else state.losses,
+        remedy=Remedy(paused=pause),
+        left_at=state.left_at if goes_on_waiting else now,
+        not_before=now + pause if pause else 0.0,
+    )
+
+
+def _with_loss(state: State, loss: Loss) -> tuple[Loss, ...]:
+    return (*state.losses, loss)[-MOST_LOSSES:]
 
 
 def _finished(state: State, phase: Phase, ended: Terminated | None) -> State:

@@ -29,6 +29,7 @@ def new_record(
     timeout: str | timedelta | float | None,
     now: float,
     keep_by_default: bool = False,
+    earlier: State | None = None,
 ) -> dict[str, Any]:
     if not isinstance(key, str) or not key:
         raise RunnerError(f"key must be some text, not {key!r}")
@@ -55,7 +56,7 @@ def new_record(
     try:
         data = {
             "request": msgspec.json.encode(request),
-            "state": msgspec.json.encode(State()),
+            "state": msgspec.json.encode(_first_state(earlier)),
             "manifest": msgspec.json.encode(_checked(manifest, namespace, main_container)),
         }
     except (TypeError, UnicodeError, msgspec.DecodeError) as error:
@@ -73,6 +74,11 @@ def new_record(
         },
         "data": {name: value.decode() for name, value in data.items()},
     }
+
+
+def _first_state(earlier: State | None) -> State:
+    """A retry goes on from the losses of the attempt before it, and has budgets of its own."""
+    return State(losses=earlier.losses) if earlier else State()
 
 
 def _checked(manifest: Mapping[str, Any], namespace: str, main: str | None) -> dict[str, Any]:

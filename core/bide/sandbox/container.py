@@ -196,9 +196,15 @@ class SimulatedContainer:
             if complaint := await self._node.lacks(pod.metadata.namespace, source):
                 raise _StuckError("CreateContainerConfigError", complaint, resync)
         usual = 0 if self.role == "init" else math.inf if self._restart_policy == "Always" else 1
+        limits = (self.spec.resources or {}).get("limits")
+        memory = limits.get("memory", "0") if isinstance(limits, dict) else "0"
         try:
             return read_script(
-                pod.metadata.annotations, self.spec.name, main=self.role == "main", run_time=usual
+                pod.metadata.annotations,
+                self.spec.name,
+                main=self.role == "main",
+                run_time=usual,
+                memory=memory,
             )
         except ValueError as error:
             raise _StuckError("CreateContainerConfigError", str(error), resync) from error

@@ -4,14 +4,16 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TypeVar
 
 from bide.verdicts.duration import parse_duration
+from bide.verdicts.quantity import parse_quantity
 
 T = TypeVar("T")
 
 _PREFIX = "sandbox.bide/"
-_SETTINGS = ("run-time", "exit-code", "reason", "stop-time")
+_SETTINGS = ("run-time", "exit-code", "reason", "stop-time", "uses-memory")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +27,11 @@ class Script:
 
 
 def read_script(
-    annotations: Mapping[str, str], name: str, *, main: bool, run_time: float
+    annotations: Mapping[str, str], name: str, *, main: bool, run_time: float, memory: str = "0"
 ) -> Script:
     """`SETTING.NAME` is for the named container, and a bare `SETTING` for every main container.
 
-    A `ValueError` names the annotation that cannot be read.
+    `memory` is the container's limit. A `ValueError` names the annotation that cannot be read.
     """
     for key in annotations:
         if key.startswith(_PREFIX) and key[len(_PREFIX) :].partition(".")[0] not in _SETTINGS:
@@ -44,12 +46,14 @@ def read_script(
         except ValueError as error:
             raise ValueError(f"annotation {key}: {error}") from error
 
-    return Script(
+    script = Script(
         read("run-time", _seconds, run_time),
         read("exit-code", _exit_code, 0),
         read("reason", str, ""),
         read("stop-time", _seconds, 0.0),
     )
+    is_killed = read("uses-memory", parse_quantity, Fraction(0)) > parse_quantity(memory) > 0
+    return Script(0, 137, "OOMKilled") if is_killed else script
 
 
 def _seconds(text: str) -> float:

@@ -19,9 +19,10 @@ _PROBLEMS = {
 }
 _USUAL_PROBLEMS = [kind.problem for kind in Kind if kind.problem]
 
-# A plugin may make up a cause for every pod. Beyond this many, they are counted as one.
+# A plugin may make up a cause for every pod. Beyond this many, they are counted as one, as are
+# the nodes that remedies avoid.
 MOST_CAUSES = 128
-_LONGEST_CAUSE = 100
+_LONGEST_CAUSE, _LONGEST_NODE = 100, 253
 _OTHER = "other"
 
 
@@ -54,6 +55,8 @@ class Meter:
         self.tallies: dict[tuple[str, str], Tally] = {}
         self.actions: Counter[tuple[str, str]] = Counter()
         self.retries_saved: Counter[str] = Counter()
+        # By the remedy's name, and the node that it avoids.
+        self.remedies: dict[tuple[str, str], int] = {}
         self.problems = Counter(dict.fromkeys(_PROBLEMS.get(part, _USUAL_PROBLEMS), 0))
         self.state: Callable[[], tuple[bool, bool]] | None = None
         self._now = clock.monotonic
@@ -104,6 +107,11 @@ class Meter:
             self.problems[kind.problem] += 1
         if kind is Kind.REPLACED:
             self.saved_a_retry(transition.cause)
+        elif kind is Kind.REMEDY:
+            key = transition.cause, transition.node[:_LONGEST_NODE]
+            if key[1] and key not in self.remedies and len(self.remedies) >= MOST_CAUSES:
+                key = transition.cause, _OTHER
+            self.remedies[key] = self.remedies.get(key, 0) + 1
 
     def _bounded(self, cause: str) -> str:
         if len(self._causes) < MOST_CAUSES and len(cause) <= _LONGEST_CAUSE:

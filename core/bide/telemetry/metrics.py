@@ -39,6 +39,9 @@ class _Reader(Collector):
         saved = CounterMetricFamily(
             "bide_retries_saved", "New pods at no retry of the user's.", labels=[*where, "cause"]
         )
+        remedies = CounterMetricFamily(
+            "bide_remedies", "Pods that bide changed.", labels=[*where, "remedy", "avoided_node"]
+        )
         problems = CounterMetricFamily(
             "bide_problems", "What kept bide from its job.", labels=[*where, "problem"]
         )
@@ -68,6 +71,8 @@ class _Reader(Collector):
                 saved.add_metric([*own, cause], count)
             for (action, cause), count in meter.actions.items():
                 actions.add_metric([*own, cause, action], count)
+            for remedy, count in meter.remedies.items():
+                remedies.add_metric([*own, *remedy], count)
             for problem, count in meter.problems.items():
                 problems.add_metric([*own, problem], count)
         for namespace, line in self._meters.queues.items():
@@ -79,6 +84,7 @@ class _Reader(Collector):
             actions,
             waited,
             saved,
+            remedies,
             problems,
             leader,
             watching,

@@ -8,6 +8,7 @@ from msgspec import Struct
 from bide.verdicts.clocks import Clocks
 from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.duration import format_duration
+from bide.verdicts.losses import Loss
 from bide.verdicts.policy import Policy
 
 MESSAGE_PREFIX = "bide: "
@@ -30,6 +31,11 @@ class History(Struct, frozen=True, gc=False):
     # The present pod's grace clocks, and the seconds that earlier pods have put on each.
     clocks: Clocks = Clocks()
     served: Mapping[str, float] = {}
+    # The pods that it has lost, oldest first, and the nodes that have failed several of its run's.
+    losses: tuple[Loss, ...] = ()
+    failing_nodes: tuple[str, ...] = ()
+    # When it began to wait for the present pod, if that is known.
+    asked: float | None = None
 
     def spent_with(self, budget: str) -> dict[str, int]:
         """What will have been spent once this budget has paid for one more pod."""
@@ -40,7 +46,8 @@ class Verdict(Struct, frozen=True, gc=False):
     """What to do now, and why.
 
     `deadline` is when a wait runs out, or when `resubmit` or `fail` fell due. It is None when
-    nothing is due: for a healthy pod, and for one that someone else holds behind a gate.
+    nothing is due: for a healthy pod with no `run_timeout`, and for one that someone else holds
+    behind a gate.
     """
 
     action: Action

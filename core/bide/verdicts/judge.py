@@ -11,11 +11,14 @@ from msgspec.structs import replace
 
 from bide.verdicts.clocks import SharedClocks, began
 from bide.verdicts.decision import History, Verdict, decide
-from bide.verdicts.diagnosis import Cause, Diagnosis, Observation, excerpt
+from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.policy import POLICY_ANNOTATION, POLICY_PROBLEM_ANNOTATION, Policy, SitePolicy
+from bide.verdicts.remedies.choice import growth_note
+from bide.verdicts.remedies.remedy import REMEDY_ANNOTATION
 from bide.verdicts.roles import Roles, roles_of
 from bide.verdicts.rules import diagnose_builtin
+from bide.verdicts.rules.overrun import diagnose_overrun, working_since
 from bide.verdicts.steering import Task
 from bide.verdicts.transitions import Kind, Transition
 
@@ -77,6 +80,10 @@ class Judge:
         self._site, self._rules, self._recognise = site, rules, recognise
         self._default = site.resolve_stored(None)
 
+    def policy_of(self, pod: Pod) -> Policy:
+        """The policy in force for an engine's pod."""
+        return self._site.resolve_stored(pod.metadata.annotations.get(POLICY_ANNOTATION)).policy
+
     def roles(self, pod: Pod, task: Task | None = None) -> Roles:
         """Whose the pod's containers are. `task` spares the adapters being asked."""
         return roles_in(task or self._recognise(pod), pod, self._site.injected)
@@ -91,7 +98,8 @@ class Judge:
     ) -> Judgement:
         """Name the cause, and weigh it. `policy` is a stored one, by default the pod's own."""
         diagnosis, problems = self.diagnose(seen)
-        return self.weigh(diagnosis, history, now, seen.pod or NO_POD, task, policy, problems)
+        pod = seen.pod or NO_POD
+        return self.weigh(diagnosis, history, now, pod, task, policy, problems, seen.roles)
 
     def diagnose(self, seen: Observation) -> tuple[Diagnosis, tuple[Transition, ...]]:
         """Name the cause. A rule that raises, or gives something else, is left out."""
@@ -119,6 +127,7 @@ class Judge:
         task: Task = NO_TASK,
         policy: str | None = None,
         problems: tuple[Transition, ...] = (),
+        roles: Roles | None = None,
     ) -> Judgement:
         """The verdict on a cause that is known already, as a place in the quota's line is.
 
@@ -133,7 +142,16 @@ class Judge:
         in_force, problem = self._site.resolve_stored(stored) if stored else self._default
         if problem := problem or annotations.get(POLICY_PROBLEM_ANNOTATION, ""):
             problems += (Transition.plain(Kind.BAD_POLICY, excerpt(problem)),)
+        overruns_at = None
+        if (limit := in_force.run_timeout) and (
+            started := working_since(pod, roles or self.roles(pod))
+        ):
+            overruns_at = started + limit.total_seconds()
+            if now >= overruns_at:
+                diagnosis = diagnose_overrun(pod, started, limit, history.asked, now)
         cause = diagnosis.cause
+        if REMEDY_ANNOTATION in annotations and (note := growth_note(pod, cause.name)):
+            diagnosis = replace(diagnosis, hint=f"{note} {diagnosis.hint}")
         if history.since is not None:
             since = task_since = history.since
         elif cause.routine and not (history.clocks.running or history.served):  # most pods
@@ -147,6 +165,8 @@ class Judge:
             if cause.shared and pod.metadata.uid and cause.name not in task.unshared:
                 task_since = self.shared.report(pod, clock, task_since, now)
         verdict = decide(diagnosis, in_force, History(task_since, history.spent), now)
+        if overruns_at and verdict.action is not Action.FAIL:
+            verdict = replace(verdict, deadline=min(overruns_at, verdict.deadline or overruns_at))
         return Judgement(
             pod, task, diagnosis, in_force, verdict, history, since, task_since, problems
         )

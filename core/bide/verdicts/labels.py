@@ -17,3 +17,5 @@ WAITS_FOR_LABEL = "bide/waits-for"
 REASON_PREFIX = "Bide"
 # The name of a namespace, or of a Service.
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+# The name of a pod, a node or a run.
+OBJECT_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")

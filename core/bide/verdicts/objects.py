@@ -73,6 +73,12 @@ class Metadata(Fields, frozen=True):
         return owners[0] if len(owners) == 1 else None
 
 
+def last_written(metadata: Metadata, subresource: str = "") -> float | None:
+    """When the object, or this subresource of it, was last changed."""
+    writes = (each.time for each in metadata.managed_fields if each.subresource == subresource)
+    return max(filter(None, map(epoch, writes)), default=None)
+
+
 class Named(Fields, frozen=True):
     name: str = ""
 

@@ -3,7 +3,8 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
@@ -12,15 +13,21 @@ from typing import Any, NamedTuple, NoReturn, Self, TypedDict, Unpack
 
 from bide.errors import BideError
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
+from bide.verdicts.objects import NodeRequirement, Toleration
+from bide.verdicts.quantity import QuantityError, parse_quantity, spell_bytes
+from bide.verdicts.spot import Spot, has_label
 
 POLICY_ANNOTATION = "bide/policy"
 # Where several stored policies were merged into a pod's own: what had to be skipped in them.
 POLICY_PROBLEM_ANNOTATION = "bide/policy-problem"
 FORMAT_VERSION = 1
 _LONGEST_FILE = 16_000  # tomllib takes quadratic time over a long dotted key
-# A policy that gives every option is under 400 characters.
+# A policy that gives every option is under 500 characters.
 _LONGEST_STORED = 4096
 _FAULTS_NAMED = 3
+_LEAST_MEMORY, _MOST_MEMORY = 2**20, 2**53
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+_LABEL_KEY = re.compile(r"([a-z0-9][-a-z0-9.]{0,252}/)?" + _LABEL_VALUE.pattern, re.ASCII)
 _CONTAINER_PATTERN = re.compile(r"\*?[a-z0-9-]{1,63}\*?")
 
 
@@ -32,6 +39,8 @@ class PolicyError(BideError, ValueError):
 class Option:
     default: timedelta | int
     meaning: str
+    # Whether the number counts bytes, and is written as a quantity.
+    is_memory: bool = False
 
 
 OPTIONS: Mapping[str, Option] = MappingProxyType(
@@ -74,6 +83,27 @@ OPTIONS: Mapping[str, Option] = MappingProxyType(
             "How long the pod of a failed `Bide` task stays, so that its logs can be read. "
             "The Runner's own API keeps none unless this is given.",
         ),
+        "avoided_nodes": Option(
+            8, "The most nodes that a pod prefers to avoid, as they have failed its task or run."
+        ),
+        "max_memory": Option(
+            0,
+            "The most memory, such as `16Gi`, that a container is given after it has run out.",
+            is_memory=True,
+        ),
+        "spot_losses": Option(
+            0,
+            "The lost pods after which a task runs on demand. For Flyte's `interruptible` tasks "
+            "the default is 3.",
+        ),
+        "spot_wait": Option(
+            timedelta(minutes=10),
+            "With `spot_losses`: how long a pod waits for a spot node, or for an on-demand one, "
+            "before its task tries the other kind.",
+        ),
+        "run_timeout": Option(
+            timedelta(0), "How long each pod may run, from the start of the user's container."
+        ),
     }
 )
 
@@ -94,6 +124,11 @@ class PolicyOptions(TypedDict, total=False):
     resubmits: int
     unknown_resubmits: int
     keep_failed: str | timedelta
+    avoided_nodes: int
+    max_memory: str | int
+    spot_losses: int
+    spot_wait: str | timedelta
+    run_timeout: str | timedelta
 
 
 class Policy:
@@ -116,6 +151,12 @@ class Policy:
     resubmits: int
     unknown_resubmits: int
     keep_failed: timedelta
+    avoided_nodes: int
+    # In bytes.
+    max_memory: int
+    spot_losses: int
+    spot_wait: timedelta
+    run_timeout: timedelta
     given: Mapping[str, Any]
 
     def __init__(self, /, **options: Unpack[PolicyOptions]) -> None:
@@ -167,10 +208,7 @@ class Policy:
         return cls(**_options_in(stored))
 
     def _spelt(self) -> dict[str, str | int]:
-        return {
-            name: format_duration(value) if isinstance(value, timedelta) else value
-            for name, value in self.given.items()
-        }
+        return {name: _spelling(name, value) for name, value in self.given.items()}
 
 
 class StoredPolicy(NamedTuple):
@@ -241,9 +279,26 @@ def _checked(name: str, value: object) -> timedelta | int:
             return parse_duration(value)
         except DurationError as error:
             raise PolicyError(f"{name}: {error}") from None
+    if OPTIONS[name].is_memory:
+        return _memory(name, value)
     if isinstance(value, bool) or not isinstance(value, int) or value < 0:
         raise PolicyError(f"{name}: {value!r} is not a whole number of 0 or more")
     return value
+
+
+def _memory(name: str, value: object) -> int:
+    """Less than a mebibyte is a slip, as `512m` is half a byte and `2048` has no unit."""
+    with suppress(QuantityError):
+        amount = parse_quantity(value) if isinstance(value, str | int) else -1
+        if not amount or _LEAST_MEMORY <= amount <= _MOST_MEMORY:
+            return int(amount)
+    raise PolicyError(f"{name}: {str(value)[:40]!r} is no amount of memory; write one like '16Gi'")
+
+
+def _spelling(name: str, value: timedelta | int) -> str | int:
+    if isinstance(value, timedelta):
+        return format_duration(value)
+    return spell_bytes(value) if OPTIONS[name].is_memory else value
 
 
 @dataclass(frozen=True)
@@ -257,10 +312,12 @@ class SitePolicy:
     caps: Policy = Policy()  # noqa: RUF009
     # The names of the containers that this site injects, with `*` for any characters.
     injected: tuple[str, ...] = ()
+    # How this site marks its spot nodes, beyond the ways that bide knows.
+    spot: Spot = Spot()  # noqa: RUF009
 
     @classmethod
     def from_toml(cls, text: str) -> Self:
-        """Read a policy file: options at the top, and optionally `[caps]` and `[containers]`."""
+        """Read a policy file: options at the top, and any of `[caps]`, `[containers]`, `[spot]`."""
         if len(text) > _LONGEST_FILE:
             raise PolicyError(f"a policy file may hold {_LONGEST_FILE} characters at most")
         try:
@@ -269,7 +326,8 @@ class SitePolicy:
             raise PolicyError(f"the policy is not TOML: {error}") from None
         caps = Policy.from_mapping(stored.pop("caps", {}))
         injected = _injected(stored.pop("containers", {}))
-        return cls(Policy.from_mapping(stored), caps, injected)
+        spot = _spot(stored.pop("spot", {}))
+        return cls(Policy.from_mapping(stored), caps, injected, spot)
 
     def resolve(self, wanted: Policy) -> Policy:
         """The policy in force for a pod or task that asks for `wanted`."""
@@ -300,6 +358,28 @@ def _injected(table: object) -> tuple[str, ...]:
                 "list of containers' names, which may start or end with *"
             )
     return tuple(names)
+
+
+def _spot(table: object) -> Spot:
+    if not isinstance(table, Mapping) or table.keys() - {"labels", "taints"}:
+        raise PolicyError('[spot] has two options, as in labels = ["pool=spot"], taints = ["spot"]')
+    labels, taints = (_pairs(name, table.get(name, [])) for name in ("labels", "taints"))
+    return Spot(
+        tuple(has_label(k, v) if v else NodeRequirement(k, "Exists") for k, v in labels),
+        tuple(Toleration(key, value=value) for key, value in taints),
+    )
+
+
+def _pairs(option: str, texts: object) -> Iterator[tuple[str, str]]:
+    for text in texts if isinstance(texts, list) else [None]:
+        key, equals, value = str(text).strip().partition("=")
+        is_pair = _LABEL_KEY.fullmatch(key) and (_LABEL_VALUE.fullmatch(value) or not equals)
+        if not (isinstance(text, str) and is_pair):
+            raise PolicyError(
+                f"[spot] {option}: {texts if text is None else text!r} will not do; give a list, "
+                "in which each is KEY=VALUE or KEY"
+            )
+        yield key, value
 
 
 @lru_cache(1024)

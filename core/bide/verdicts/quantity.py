@@ -69,3 +69,8 @@ def format_quantity(amount: Fraction, *, binary: bool = False) -> str:
         if scaled.denominator == 1 and (amount or not suffix):
             return f"{scaled}{suffix}"
     return f"{math.ceil(amount * _NANO)}n"
+
+
+def spell_bytes(amount: int) -> str:
+    """An amount of memory as a quantity, such as `512Mi`."""
+    return format_quantity(Fraction(amount), binary=True)

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from bide.verdicts import causes
-from bide.verdicts.objects import Pod, epoch
+from bide.verdicts.objects import Pod, epoch, last_written
 
 ENDED_REASON = "EndedByBide"
 
@@ -18,6 +18,8 @@ _RETRYING_PULL = (causes.PULL_THROTTLED.name, causes.REGISTRY_DOWN.name)
 # By now the kubelet tries a pull only every five minutes. A new pod tries six times in as long.
 _LONGEST_BACK_OFF = 300.0
 _JUST_NOW = 15.0
+# An engine has read a container's ending within this many seconds.
+_READ_BY = 60.0
 
 
 class Task(Struct, frozen=True, gc=False):
@@ -36,6 +38,17 @@ class Task(Struct, frozen=True, gc=False):
     unshared: tuple[str, ...] = ()
     # A sentence on where the helpers' resources are set, for when one runs out of memory.
     sizing: str = ""
+    # The default of the policy's `spot_losses`, for a task that its engine sends to spot nodes.
+    spot_losses: int = 0
+
+
+class Lineage(Struct, frozen=True, gc=False):
+    """A pod's place among all the pods of its task, over the engine's retries too."""
+
+    # The same for each of them, within one run.
+    key: str
+    # The name of the pod of the attempt before, if there was one and the name can be told.
+    previous: str = ""
 
 
 class Patch(Struct, frozen=True):
@@ -89,6 +102,8 @@ class Standing(Struct, frozen=True, gc=False):
     attempt: Attempt | None = None
     # When a timeout in the run's definition ends the attempt.
     deadline: float | None = None
+    # When the engine first asked for the pod, which a full quota may have refused for long.
+    asked: float | None = None
 
 
 class RunKind(Struct, frozen=True, kw_only=True):
@@ -116,14 +131,21 @@ class RunKind(Struct, frozen=True, kw_only=True):
         return f"{self.engine}-runs"
 
 
+def fnv32(text: str) -> int:
+    """The 32-bit FNV-1a hash, from which engines that are written in Go make pods' names."""
+    digest = 0x811C9DC5
+    for byte in text.encode(errors="replace"):
+        digest = (digest ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return digest
+
+
 def pull_just_failed(pod: Pod, now: float) -> bool:
     """Whether the kubelet has only now reported a failed pull, so that it is backing off.
 
     That is the one safe moment to replace a throttled pod. A busy kubelet goes on showing an old
     failure while it pulls and starts the container, and a new pod would then run the task again.
     """
-    writes = (each.time for each in pod.metadata.managed_fields if each.subresource == "status")
-    reported = max(filter(None, map(epoch, writes)), default=0.0)
+    reported = last_written(pod.metadata, "status") or 0.0
     backing_off = any(waiting.reason == "ImagePullBackOff" for _, waiting in pod.waiting())
     return not backing_off and now - reported < _JUST_NOW
 
@@ -153,3 +175,16 @@ def show_message(pod: Pod, message: str) -> Patch | None:
     if pod.status.phase != "Failed" or pod.status.message == message:
         return None
     return Patch({"status": {"message": message}}, status=True)
+
+
+def explain_exit(pod: Pod, container: str, text: str, now: float) -> Patch | None:
+    """Put the text before a container's termination message, as often as the kubelet drops it."""
+    for index, status in enumerate(pod.status.container_statuses):
+        ended = status.state.terminated if status.name == container else None
+        if not ended or ended.message.startswith(text) or pod.metadata.deletion_timestamp:
+            continue
+        if now < (epoch(ended.finished_at) or 0.0) + _READ_BY:
+            path = f"/status/containerStatuses/{index}/state/terminated/message"
+            message = f"{text}\n{ended.message}".rstrip()
+            return Patch([{"op": "add", "path": path, "value": message}], status=True)
+    return None

@@ -15,6 +15,7 @@ class Kind(Enum):
     RESUBMIT = "Resubmit"
     FAIL = "Fail"
     VICTIM_ALIVE = "VictimAlive"
+    REMEDY = "Remedy"
 
     ENDED = "Ended", "end"
     REPLACED = "Replaced", "replace"
@@ -45,6 +46,8 @@ class Transition(Struct, frozen=True, gc=False):
     text: str
     cause: str = ""
     topic: str = ""
+    # For a remedy, whose name is in `cause`: the node that it avoids.
+    node: str = ""
 
     @classmethod
     def to(cls, verdict: Verdict, more: str = "", topic: str | None = None) -> "Transition":

@@ -19,10 +19,11 @@ from bide.verdicts.judge import Judgement
 from bide.verdicts.mark import Mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.outlook import Outlook
-from bide.verdicts.steering import Patch, Remove, Replacement, Standing, Task
+from bide.verdicts.steering import Patch, Remove, Replacement, Standing, Task, explain_exit
 from bide.verdicts.transitions import Kind, Transition
 from bide.watcher.cases import Case, is_held_open
 from bide.watcher.ledger import Ledger
+from bide.watcher.losses import LossKeeper
 from bide.watcher.writes import write
 
 # How long a pod keeps its place under the rate limit while its write meets conflicts.
@@ -39,8 +40,8 @@ class Actions:
     Each method starts at most one write, and the pod is looked at again when that is over.
     """
 
-    def __init__(self, watcher: Controller, ledger: Ledger) -> None:
-        self._watcher, self._ledger = watcher, ledger
+    def __init__(self, watcher: Controller, ledger: Ledger, losses: LossKeeper | None) -> None:
+        self._watcher, self._ledger, self._losses = watcher, ledger, losses
         self._server, self._observe = watcher.namespace.server, watcher.namespace.observe
         self._now = watcher.clock.now
         # A failed map leaves pods by the hundred, and must not use up the turns of runs that live.
@@ -101,6 +102,12 @@ class Actions:
             self._start(pod, case, partial(self._remove, pod))
         else:
             self._start(pod, case, partial(self._write, pod, step, None, self._action_turns))
+
+    def explain_exit(self, pod: Pod, case: Case, container: str, text: str, now: float) -> None:
+        """Put this before an ended container's own message, which its engine shows."""
+        patch = explain_exit(pod, container, text, now)
+        if patch and not self._watcher.is_resting(pod.metadata.uid):
+            self._start(pod, case, partial(self._write, pod, patch, None, self._action_turns))
 
     def find_idle(self, pod: Pod, task: Task, case: Case) -> None:
         """Ask the adapter which of the pod's running containers do no work. This writes nothing."""
@@ -204,7 +211,8 @@ class Actions:
             # A wait goes on in the next pod. A resubmitted one starts afresh, on another node.
             waited = {found.diagnosis.clock: self._now() - found.task_since}
             served = waited if verdict.action is Action.WAIT else {}
-            if obstacle := await self._ledger.record(found, served):
+            lost = self._losses.lines_for_replacing(found, case.roles) if self._losses else None
+            if obstacle := await self._ledger.record(found, served, lost):
                 case.replaceable = False  # uncounted, it could be replaced without end
                 text = f"this pod cannot be replaced, as {obstacle}"
                 self._tell(pod, Transition.plain(Kind.REFUSED, text))

@@ -8,7 +8,6 @@ which is open only while some pod of that engine waits.
 
 import asyncio
 import logging
-import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -24,6 +23,7 @@ from bide.kube.backoff import pause_after
 from bide.kube.decoding import decode
 from bide.kube.kinds import PartialObject
 from bide.kube.view import Listener, Source
+from bide.verdicts.labels import OBJECT_NAME
 from bide.verdicts.objects import OwnerReference, Pod
 from bide.verdicts.steering import RunKind, Standing, Task
 
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 UNKNOWN = Standing()
 _DELETED = Standing(given_up="its run has been deleted")
 
-_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 _AT_ONCE = 4
 # A run is read at most once a second, and a large one more seldom.
 _LEAST_PAUSE = 1.0
@@ -89,7 +88,7 @@ class Runs:
     def follow(self, pod: Pod, task: Task) -> Standing | None:
         """The pod's standing, which is kept current from now on. None until it has been read."""
         (kind, source), owner = self._sources.get(task.engine, (None, None)), pod.metadata.owner
-        if not (kind and source and owner and kind.made(pod) and _NAME.fullmatch(owner.name)):
+        if not (kind and source and owner and kind.made(pod) and OBJECT_NAME.fullmatch(owner.name)):
             return UNKNOWN
         if not (follower := self._followers.get(task.engine)):
             watcher = self._watcher

@@ -19,15 +19,20 @@ from bide.verdicts import causes
 from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Action, Observation
 from bide.verdicts.judge import Judgement
+from bide.verdicts.losses import out_of_memory
 from bide.verdicts.mark import is_ignored, read_mark
 from bide.verdicts.objects import Event, Pod, epoch
 from bide.verdicts.outlook import ENGINE_LAG, Outlook
+from bide.verdicts.remedies.choice import capacity_move, policy_for
+from bide.verdicts.remedies.remedy import REMEDY_ANNOTATION, remedy_on
+from bide.verdicts.rules.endings import is_only_deleted
 from bide.verdicts.rules.yunikorn import SCHEDULER
 from bide.verdicts.steering import Replacement, Standing, Task
 from bide.verdicts.transitions import Kind, Transition
 from bide.watcher.actions import Actions
 from bide.watcher.cases import Case, recognise
 from bide.watcher.ledger import LEDGERS, Ledger
+from bide.watcher.losses import STORE_KEY, LossKeeper
 from bide.watcher.runs import UNKNOWN, Runs
 from bide.watcher.stranded import StrandedPods
 from bide.watcher.yunikorn import YuniKornPods
@@ -57,20 +62,26 @@ class Watcher(Controller):
         self._events = self.watch_events(self._on_event)
         self.watch(LEDGERS, self._ledger.on_change)
         self._runs = Runs(self, self._pods)
-        self._actions = Actions(self, self._ledger)
+        remedies = namespace.server.mutates and not namespace.observe
+        self._losses = LossKeeper(self, self._ledger) if remedies else None
+        self._actions = Actions(self, self._ledger, self._losses)
         self._stranded = StrandedPods(self, self._actions, on_verdict)
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
-        return [self._yunikorn.run()]
+        return [self._yunikorn.run(), *([self._losses.run()] if self._losses else [])]
 
     def on_lead(self) -> None:
         """Another leader may have moved the clocks since we last looked."""
         for uid, case in self._cases.items() if self.leads else ():
             case.take_up(self._pods[uid], self._judge.shared)
             self.work.add(uid)
+        if self._losses:
+            self.work.add(STORE_KEY)
 
     def reconcile(self, key: str) -> None:
         if not (case := self._cases.get(key)):
+            if key == STORE_KEY and self._losses and not self.is_resting(key):
+                self.start(key, self._losses.store_some)
             return
         pod = self._pods[key]
         if case.written_over == pod.metadata.resource_version or is_ignored(pod):
@@ -79,6 +90,9 @@ class Watcher(Controller):
             case.task = recognise(self.namespace.server.plugins, pod, partial(self.tell, key))
             if case.task:
                 case.roles = self._judge.roles(pod, case.task)
+                if REMEDY_ANNOTATION in pod.metadata.annotations and case.task.owned:
+                    for remedy in remedy_on(pod).transitions():
+                        self.tell(key, remedy, pod)
         task, now = case.task, self._now()
         if pod.metadata.deletion_timestamp and self._stranded.check(pod, task, case, now):
             return
@@ -103,7 +117,10 @@ class Watcher(Controller):
             uid = new.metadata.uid
             if new.spec.scheduler_name == SCHEDULER:
                 self._yunikorn.on_change(uid, new)
-            if not (case := self._cases.get(uid)):
+            case = self._cases.get(uid)
+            if self._losses:
+                self._losses.on_pod(new, is_new=not case)
+            if not case:
                 if new.finished and not self.ready.is_set() and not read_mark(new):
                     return  # it was over before we came
                 case = self._cases[uid] = Case()
@@ -113,6 +130,8 @@ class Watcher(Controller):
                 self._runs.forget(uid)
             self.work.add(uid)
         elif old:
+            if self._losses:
+                self._losses.on_pod(old)
             self._yunikorn.on_change(uid := old.metadata.uid, None)
             self._cases.pop(uid, None)
             self.forget(uid)
@@ -153,6 +172,9 @@ class Watcher(Controller):
             self.tell(uid, problem, pod)
         self._on_verdict(pod, found.verdict)
         self.meter.judged(uid, found.verdict)
+        if found.diagnosis.cause is causes.RUN_TIMEOUT:
+            self._end_overrun(found, case, now)
+            return
         routine = found.diagnosis.cause.routine
         standing = self._standing(pod, task, case, now, routine)
         if standing and standing.given_up:
@@ -160,12 +182,33 @@ class Watcher(Controller):
         elif not routine and task.owned and case.may_be_idle(pod):
             self._actions.find_idle(pod, task, case)
         elif (action := found.verdict.action) is Action.NONE:
+            if found.verdict.deadline:
+                self.work.add_at(uid, found.verdict.deadline)
             if mark and mark.action is not Action.NONE:
                 self._actions.store(found, case, Outlook())
         elif action is Action.WAIT:
             self._wait(found, case, standing, now)
         elif not _only_deleted(found):  # an engine that aborts a run deletes pods by the thousand
-            self._act(found, case, standing, now)
+            self._act(self._with_ceiling(found, case, now), case, standing, now)
+
+    def _end_overrun(self, found: Judgement, case: Case, now: float) -> None:
+        """The one case in which a pod at work is ended. Only its run knows how long it waited."""
+        pod, task = found.pod, found.task
+        if not task.owned:
+            self._leave_alone(found, case, case.hands_off(pod, task))
+        elif standing := self._runs.follow(pod, task):
+            history = replace(found.history, asked=standing.asked)
+            found = self._judge.weigh(found.diagnosis, history, now, pod, task, roles=case.roles)
+            self._end(found, case, now)
+
+    def _with_ceiling(self, found: Judgement, case: Case, now: float) -> Judgement:
+        """If the pod ran out of memory and its task cannot have more, have its engine say so."""
+        is_starved = found.diagnosis.cause is causes.OUT_OF_MEMORY
+        if not (self._losses and is_starved and (ceiling := self._losses.ceiling(found))):
+            return found
+        found, container = found.amended(hint=ceiling), out_of_memory(found.pod, case.roles)
+        self._actions.explain_exit(found.pod, case, container, found.verdict.message, now)
+        return found
 
     def _standing(
         self, pod: Pod, task: Task, case: Case, now: float, routine: bool = False
@@ -201,6 +244,8 @@ class Watcher(Controller):
         offer = None if why else self._offer(found, case, standing, now)
         if offer:
             self._actions.replace(found, case, offer, now)
+        elif self._losses and not why:
+            self._try_other_capacity(found, case, standing, now)
         if routine:
             return
         limit = self._engine_limit(found, standing, now)
@@ -209,6 +254,16 @@ class Watcher(Controller):
         topic = found.diagnosis.clock + outlook.topic
         self.tell(pod.metadata.uid, Transition.to(verdict, until, topic), pod)
         self._keep_current(found, case, outlook)
+
+    def _try_other_capacity(
+        self, found: Judgement, case: Case, standing: Standing, now: float
+    ) -> None:
+        """Replace a pod that has waited too long for a spot node, or for an on-demand one."""
+        policy, spot = policy_for(found.task, found.policy), self.namespace.server.spot
+        if move := capacity_move(found.pod, found.verdict, policy, spot):
+            found = replace(found, verdict=move[1])
+            if offer := self._offer(found, case, standing, now):
+                self._actions.replace(found, case, replace(offer, at=max(offer.at, move[0])), now)
 
     def _engine_limit(self, found: Judgement, standing: Standing, now: float) -> float | None:
         """When the engine will give the attempt up. A grace that it lets pass was misjudged."""
@@ -294,14 +349,9 @@ class Watcher(Controller):
 
 
 def _only_deleted(found: Judgement) -> bool:
-    """Whether the pod's only trouble is a delete. That makes a waiting container look lost, too.
-
-    A dead node is told of only once the delete is overdue.
-    """
-    pod, cause = found.pod, found.diagnosis.cause
-    undisrupted = bool(pod.metadata.deletion_timestamp) and not pod.condition("DisruptionTarget")
-    is_lost = cause is causes.NODE_LOST and undisrupted
-    return is_lost or cause is causes.DELETED or cause is causes.NODE_DEAD
+    """Whether there is nothing to tell. A dead node is told of once the delete is overdue."""
+    cause = found.diagnosis.cause
+    return cause is causes.NODE_DEAD or is_only_deleted(found.pod, cause)
 
 
 @lru_cache(256)

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from bide.verdicts import objects
+from bide.verdicts.remedies.remedy import told_plainly
 from bide.why.report import CauseGroup, WhyReport
 from bide.why.runs import RunStory
 from bide.why.standing import TaskStanding
@@ -87,6 +88,11 @@ def _task(task: TaskStory) -> dict[str, Any]:
         "pod": task.pod or None,
         "tries": task.tries,
         "retries_saved": task.saved,
+        "remedies": [
+            {"name": each.cause, "avoided_node": each.node or None, "text": told_plainly(each)}
+            for each in task.remedies
+        ],
+        "advice": list(task.advice),
         "seconds_waited": round(task.waited),
         "timeline": [
             {"cause": span.cause, "start": timestamp(span.start), "end": timestamp(span.end)}

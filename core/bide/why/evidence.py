@@ -19,13 +19,14 @@ from bide.verdicts.judge import Judgement
 from bide.verdicts.labels import REASON_PREFIX
 from bide.verdicts.lines import observe_line, without_stand_ins
 from bide.verdicts.mark import read_mark
-from bide.verdicts.objects import Event, Pod, epoch
+from bide.verdicts.objects import Event, OwnerReference, Pod, epoch, last_written
 from bide.verdicts.policy import SitePolicy
+from bide.verdicts.remedies.remedy import Remedy, read_remedy, remedy_on
 from bide.verdicts.steering import Task
 from bide.verdicts.transitions import Transition
 from bide.watcher.cases import Case
-from bide.watcher.ledger import entry_in
-from bide.why.snapshot import Snapshot, last_written
+from bide.watcher.ledger import entry_in, line_in, remedy_key
+from bide.why.snapshot import Snapshot
 from bide.why.terms import cause_of_clock
 from bide.why.timeline import Historian, Sign
 
@@ -124,6 +125,12 @@ class Evidence:
         created = epoch(pod.metadata.creation_timestamp) or self.now
         served = entry_in(self._ledgers, pod, task).history_of(pod, Clocks()).served
         return [(created - round(s), cause_of_clock(clock).name) for clock, s in served.items()]
+
+    def remedy(self, run: OwnerReference, name: str) -> Remedy:
+        """The remedy of the run's pod of this name. The ledger has it once the pod has gone."""
+        if pod := self.pods.get(name):
+            return remedy_on(pod)
+        return read_remedy(line_in(self._ledgers, run, remedy_key(name)))
 
     def replaced(self, like: Pod, keys: Sequence[str]) -> int:
         """How many pods the Watcher has replaced, for these tasks of that pod's run."""

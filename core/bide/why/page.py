@@ -87,7 +87,10 @@ def _data(report: WhyReport) -> dict[str, Any]:
             for group in report.groups
         ],
         "meanings": [(name, _MEANINGS.get(name, "")) for name in {span.cause for span in spans}],
-        "notes": words.footnotes(report),
+        "notes": [
+            *(f"{name}, for {text}." for _, name, text in words.remedies(report)),
+            *words.footnotes(report),
+        ],
         "tasks": tasks,
         "texts": list(texts),
     }

@@ -19,7 +19,7 @@ from bide.control.leader import (
 )
 from bide.kube.kinds import Lease
 from bide.verdicts.labels import DNS_LABEL, MODE_LABEL, OBSERVE, PROTECT
-from bide.verdicts.objects import Metadata, epoch
+from bide.verdicts.objects import Metadata, epoch, last_written
 
 _USUAL_HOME = "bide"
 # A leader renews its Lease every 2 s, and another takes over after 14 s.
@@ -105,12 +105,6 @@ def mode_of(namespace: Metadata) -> str:
     """A namespace's `bide/mode`, or "" if `bide serve -A` would pass it over."""
     mode = namespace.labels.get(MODE_LABEL, "")
     return mode if mode in (OBSERVE, PROTECT) else ""
-
-
-def last_written(metadata: Metadata, subresource: str = "") -> float | None:
-    """When the object, or this subresource of it, was last changed."""
-    writes = (each.time for each in metadata.managed_fields if each.subresource == subresource)
-    return max(filter(None, map(epoch, writes)), default=None)
 
 
 def _renewed(lease: Lease) -> float:

@@ -18,7 +18,6 @@ from bide.verdicts.objects import (
     epoch,
 )
 from bide.why.servers import Servers
-from bide.why.servers import last_written as last_written
 from bide.why.terms import Quota, Stored
 
 

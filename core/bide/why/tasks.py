@@ -12,7 +12,9 @@ from bide.verdicts.diagnosis import Action, Diagnosis
 from bide.verdicts.judge import Judgement
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Metadata, OwnerReference, epoch
+from bide.verdicts.remedies.remedy import NO_REMEDY, Remedy
 from bide.verdicts.rules.endings import diagnose_ending
+from bide.verdicts.transitions import Transition
 from bide.why import endings, terms
 from bide.why.deadlines import Deadlines, active_deadline, engines_own
 from bide.why.evidence import Evidence
@@ -42,6 +44,9 @@ class TaskStory(Struct, frozen=True, gc=False):
     tries: int
     saved: int
     remark: str
+    # How its last pod was changed, and once that has succeeded, what to write in the first place.
+    remedies: Sequence[Transition] = ()
+    advice: Sequence[str] = ()
 
     @property
     def waited(self) -> float:
@@ -67,6 +72,7 @@ class Teller:
         reader: RunReader | None = None,
     ) -> None:
         self._evidence, self._policy = evidence, policy
+        self._owner = owner
         self._tracer = Tracer(evidence, owner, began)
         self._limit_of_pod = reader.limit_of_pod if reader else None
         self._deadlines = deadlines
@@ -87,9 +93,21 @@ class Teller:
             timeline.insert(0, Span(terms.PARALLELISM.name, step.held_since, timeline[0].start))
         tries = sum(bool(each.pod or each.record) for each in step.tries)
         saved = self._saved(step, traces) if _has_pulled_through(standing, timeline) else 0
-        return TaskStory(
-            namespace, run, step.name, standing, joined(timeline), pod, tries, saved, step.remark
-        )
+        told = (namespace, run, step.name, standing, joined(timeline), pod, tries, saved)
+        if (remedy := self._remedy(traces)) is NO_REMEDY:
+            return TaskStory(*told, step.remark)
+        advice = list(remedy.advice()) if standing.state is State.SUCCEEDED else []
+        return TaskStory(*told, step.remark, list(remedy.transitions()), advice)
+
+    def _remedy(self, traces: Sequence[Trace]) -> Remedy:
+        """That of the last pod that had one."""
+        for trace in reversed(traces):
+            if trace.record:
+                return trace.record.state.remedy
+            found = self._evidence.remedy(self._owner, trace.names[-1]) if trace.names else None
+            if found and found is not NO_REMEDY:
+                return found
+        return NO_REMEDY
 
     def _saved(self, step: Step, traces: Sequence[Trace]) -> int:
         resubmits = sum(sum(each.record.state.spent.values()) for each in traces if each.record)
@@ -132,7 +150,7 @@ class Teller:
             return standing_for(State.WAITING, diagnosis)
         if pod.finished or ended_by_bide or (not cause.wait and diagnose_ending(pod, ())):
             return standing_for(State.FAILED, diagnosis)
-        if found.verdict.action is Action.NONE:
+        if found.verdict.action is Action.NONE or cause is causes.RUN_TIMEOUT:
             return standing_for(State.RUNNING, diagnosis)
         return self._deadlines.of_pod(found, trace.since)
 

@@ -34,6 +34,7 @@ class Terminal:
         sections = (
             self._causes(report),
             self._evidence(report),
+            self._remedies(report),
             self._tasks(report) if wide else (),
             self._totals(report),
         )
@@ -62,6 +63,13 @@ class Terminal:
     def _evidence(self, report: WhyReport) -> Iterator[str]:
         rows = [[(g.standing.cause, ""), (words.example(g, report), "")] for g in report.groups]
         return self._table("CAUSE EVIDENCE", rows)
+
+    def _remedies(self, report: WhyReport) -> Iterator[str]:
+        rows = [
+            [(f"{count:>5,}", _BOLD), (name, _BOLD), (text, "")]
+            for count, name, text in words.remedies(report)
+        ]
+        return self._table("TASKS REMEDY DETAIL", rows)
 
     def _tasks(self, report: WhyReport) -> Iterator[str]:
         troubled = [task for group in report.groups for task in group.tasks]

@@ -10,10 +10,17 @@ from bide.runner.record import Record
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis
 from bide.verdicts.judge import Judgement
-from bide.verdicts.objects import Container, Event, Metadata, OwnerReference, Pod, PodSpec
+from bide.verdicts.objects import (
+    Container,
+    Event,
+    Metadata,
+    OwnerReference,
+    Pod,
+    PodSpec,
+    last_written,
+)
 from bide.why import terms
 from bide.why.evidence import Evidence
-from bide.why.snapshot import last_written
 from bide.why.standing import TaskStanding
 from bide.why.terms import State, Try, cause_named, cause_of_clock
 from bide.why.timeline import Sign, Span, spans

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from bide.verdicts.remedies.remedy import told_plainly
 from bide.why.report import CauseGroup, WhyReport, placed
 from bide.why.standing import TaskStanding
 from bide.why.tasks import TaskStory
@@ -71,6 +72,19 @@ def example(group: CauseGroup, report: WhyReport) -> str:
         more = f" and {len(also) - 3:,} more" if len(also) > 3 else ""
         text += f" Also: {', '.join(also[:3])}{more}."
     return text
+
+
+def remedies(report: WhyReport) -> list[tuple[int, str, str]]:
+    """Each remedy and each piece of advice: how many tasks have it, its name, and its text."""
+    holders: dict[tuple[str, str], list[TaskStory]] = defaultdict(list)
+    for task in report.tasks:
+        lines = [(each.cause, told_plainly(each)) for each in task.remedies]
+        for line in (*lines, *(("next-time", text) for text in task.advice)):
+            holders[line].append(task)
+    return [
+        (len(tasks), name, f"{task_name(tasks[0], report)}{', ...' * (len(tasks) > 1)}: {text}")
+        for (name, text), tasks in sorted(holders.items(), key=lambda x: (x[0][0], -len(x[1])))
+    ]
 
 
 def footnotes(report: WhyReport) -> list[str]:

@@ -87,6 +87,10 @@ QUOTA_REFUSED = (
     r"|Internal error occurred: resource quota evaluation timed out)`"
 )
 
+# The expression cannot see a pod's size. So it allows enough retries to go from 64Mi to 256Gi, and
+# the Mutator refuses the first pod that it cannot make larger.
+OUT_OF_MEMORY, MOST_GROWTHS = r": OOMKilled \(exit", 13
+
 # Argo names each node of a handler after it. A name can hold a loop's item, which is any text. So
 # Argo is made to work this out as it fills the template in, and only `true` or `false` is left.
 IS_A_STEP = "{{=!(node.name contains '.onExit' || node.name contains '.hooks.')}}"
@@ -98,10 +102,13 @@ def free_retries(cause: Cause, policy: Policy) -> int:
 
 
 @lru_cache(256)
-def platform_fault(policy: Policy, users: str = "0", injected: tuple[str, ...] = ()) -> str:
+def platform_fault(
+    policy: Policy, users: str = "0", injected: tuple[str, ...] = (), growing: tuple[str, ...] = ()
+) -> str:
     """True while the last attempt's ending has retries left, above the `users` own.
 
-    `injected` names the containers that a site injects, beyond those that bide knows.
+    `injected` names the containers that a site injects, beyond those that bide knows. `growing`
+    names those that the Mutator gives more memory.
     """
 
     def total(budget: int) -> str:
@@ -120,6 +127,9 @@ def platform_fault(policy: Policy, users: str = "0", injected: tuple[str, ...] =
         f"{_says(either([pattern for _, pattern in group]))} ? {total(budget)} : "
         for budget, group in groupby(rows, key=lambda row: row[0])
     )
+    if growing:
+        starved = _says(f"^{one_of(growing)}{OUT_OF_MEMORY}")
+        choices = f"{starved} ? {total(MOST_GROWTHS)} : {choices}"
     helpers = _helpers(injected, lambda cause: total(free_retries(cause, policy)))
     return f"asInt(retries) < ({choices}{helpers})"
 

@@ -1,5 +1,6 @@
 """Whether a template survives a fault of the platform, and if not, why. Nothing here writes."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,6 +33,8 @@ from bide_argo.workflows.manifest import (
 )
 from bide_argo.workflows.merge import patched
 from bide_argo.workflows.references import references
+
+_PLAIN_NAME = re.compile(r"[-a-z0-9]+")
 
 
 @dataclass(frozen=True)
@@ -91,9 +94,18 @@ def protection(
 
 
 def hardened_strategy(
-    template: Data, catalog: Catalog, uses: list[Use], was: Original, policy: Policy
+    template: Data,
+    catalog: Catalog,
+    uses: list[Use],
+    was: Original,
+    policy: Policy,
+    *,
+    grows: bool = False,
 ) -> Data:
-    """The strategy that would protect a template. Raises LeftAlone if there is none."""
+    """The strategy that would protect a template. Raises LeftAlone if there is none.
+
+    `grows` says that the Mutator will see its pods, so that a retry can have more memory.
+    """
     if refuses(template) or any(use.call.get("inline") and refuses(use.parent) for use in uses):
         raise OptedOut("it refuses hardening")
     users, *others = _strategies(was.own, uses)
@@ -104,7 +116,8 @@ def hardened_strategy(
             "the workflows that run it give it different retry strategies; give it one of its own"
         )
     quota, is_shared = changes_objects(template), any(is_spared(template, use) for use in uses)
-    widened = partial(widen, policy=policy, quota=quota, only_steps=is_shared)
+    growing = _main_containers(template) if grows and policy.max_memory else ()
+    widened = partial(widen, policy=policy, quota=quota, only_steps=is_shared, growing=growing)
     if (added := widened(replace(was, own=None), None)) is None:
         raise OptedOut("its policy grants no retries")
     _check_meaning(template, uses, retried=users is not None)
@@ -118,6 +131,13 @@ def hardened_strategy(
 def is_spared(template: Data, use: Use) -> bool:
     """Whether this use of the template is a handler's, which must not be run again."""
     return use.in_handler and not switch(template, HARDEN_ANNOTATION)
+
+
+def _main_containers(template: Data) -> tuple[str, ...]:
+    """Argo reports the OOM of no other container. A name that has a tag in it could be any."""
+    members = section(template, "containerSet").get("containers") or [{"name": "main"}]
+    names = (str(each.get("name")) for each in members)
+    return tuple(name for name in names if _PLAIN_NAME.fullmatch(name))
 
 
 def _covers(strategy: Data | None, *, quota: bool) -> bool:

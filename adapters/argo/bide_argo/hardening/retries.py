@@ -36,7 +36,8 @@ def harden_retries(
 ) -> None:
     """`injected` replaces the names of a site's own containers that the templates were given.
 
-    `site` lies beneath the workflow's policy, and caps it.
+    The Mutator gives its `site`, which lies beneath the workflow's policy and caps it. Only then is
+    an OOM retried, as nothing else would make the next pod larger.
     """
     overrides = False
     for label, template in list(pod_templates(manifest)):
@@ -121,7 +122,8 @@ def _harden(
     site: SitePolicy,
 ) -> None:
     uses, policy = catalog.uses(template), policy_of(manifest.spec, template, site)
-    strategy = hardened_strategy(template, catalog, uses, was, policy)
+    grows = site is not NO_SITE
+    strategy = hardened_strategy(template, catalog, uses, was, policy, grows=grows)
     put(template, "retryStrategy", strategy, after="name")
 
     as_steps = [use for use in uses if not is_spared(template, use)]
@@ -141,6 +143,10 @@ def _harden(
         steps = sorted({f"{use.parent['name']}.{use.call['name']}" for use in callers})
         who = f" (as {', '.join(steps)})" if steps else ""
         text = f"can now run twice or more{who}: up to {policy.resubmits} free retries{yours}"
+        manifest.note(label, Topic.RETRIES, text)
+    if policy.max_memory and not (grows or quota):
+        shared = ", and a pod that it grows can use up one of your own retries" * bool(yours)
+        text = f"only `bide serve --mutate` gives it more memory{shared}"
         manifest.note(label, Topic.RETRIES, text)
     if longest := section(strategy, "backoff").get("maxDuration"):
         text = f"its maxDuration ends bide's retries too, {longest} after the first attempt starts"

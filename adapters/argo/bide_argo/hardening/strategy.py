@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from bide.adapter import DurationError, Policy, format_duration, parse_duration
-from bide_argo.hardening.expression import IS_A_STEP, QUOTA_REFUSED, platform_fault
+from bide_argo.hardening.expression import IS_A_STEP, MOST_GROWTHS, QUOTA_REFUSED, platform_fault
 from bide_argo.workflows.manifest import Data, LeftAlone, fresh
 from bide_argo.workflows.references import as_expression, sole_tag
 
@@ -50,6 +50,9 @@ _THEIRS = re.compile(
     r"(?:\((?P<expression>.*?)\n?\))?",
     re.DOTALL,
 )
+_OWN_LIMIT = re.compile(
+    r'(?:lastRetry\.status == "\w+" && )?asInt\(retries\) < (?:asInt\(")?(\d{1,9})'
+)
 
 
 @dataclass(frozen=True)
@@ -77,18 +80,32 @@ def has_users_clause(strategy: Data) -> bool:
     return _SEPARATOR in str(strategy.get("expression"))
 
 
+def users_limit(expression: str) -> float:
+    """How many retries the user's own clause allows, in an expression that Argo has filled in."""
+    _, has_clause, theirs = expression.partition(_SEPARATOR)
+    found = _OWN_LIMIT.match(theirs)
+    return int(found[1]) if found else math.inf if has_clause else 0
+
+
 def retry_policy(strategy: Data) -> str:
     default = "Always" if strategy.get("expression") else "OnFailure"
     return strategy.get("retryPolicy") or default
 
 
 def widen(
-    was: Original, users: Data | None, policy: Policy, *, quota: bool, only_steps: bool = False
+    was: Original,
+    users: Data | None,
+    policy: Policy,
+    *,
+    quota: bool,
+    only_steps: bool = False,
+    growing: tuple[str, ...] = (),
 ) -> Data | None:
     """The strategy with bide's retries added, or None if the policy grants none.
 
     `users` is the strategy in force, which the template may have inherited. With `only_steps`,
-    bide's retries do not apply where the template runs in an exit handler or a hook.
+    bide's retries do not apply where the template runs in an exit handler or a hook. `growing`
+    names the containers after whose OOM the step is retried, to be given more memory.
     """
     theirs, allowed = _users_clause(users) if users is not None else ("", "0")
     backoff = was.tuning.get("backoff") or (users or {}).get("backoff")
@@ -100,10 +117,10 @@ def widen(
         if users is not None and allowed is None:
             raise LeftAlone("its retries have no limit, and without one Argo ignores backoff")
     else:
-        extra = max(policy.resubmits, policy.unknown_resubmits)
-        growing = _PLATFORM_BACKOFF if users is None else _shared_backoff(allowed)
-        pace = backoff or (growing if extra <= doublings else _STEADY_BACKOFF)
-        ours = platform_fault(policy, allowed or "0", was.injected)
+        extra = max(policy.resubmits, policy.unknown_resubmits, MOST_GROWTHS * bool(growing))
+        doubling = _PLATFORM_BACKOFF if users is None else _shared_backoff(allowed)
+        pace = backoff or (doubling if extra <= doublings else _STEADY_BACKOFF)
+        ours = platform_fault(policy, allowed or "0", was.injected, growing)
     if not extra:
         return None
     if allowed and not allowed.isdecimal():

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bide.adapter import UNREADABLE
+from bide.adapter import UNREADABLE, fnv32
 from bide.adapter.pastes import Format, Paste, Sighting, observe_line
 from bide_argo.pastes.steps import FAILED, OF_OTHERS, ROUTINE, sighting_of
 from bide_argo.why.messages import read_failure
@@ -114,11 +114,8 @@ class _Workflow:
         return "" if named == self._name else named.rpartition("-")[2]
 
     def _key_of_name(self, name: str) -> str:
-        """The 32-bit FNV-1a hash that Argo makes of a node's name."""
-        digest = 0x811C9DC5
-        for byte in name.encode(errors="replace"):
-            digest = (digest ^ byte) * 0x01000193 & 0xFFFFFFFF
-        return "" if name == self._name else str(digest)
+        """The hash that Argo makes of a node's name."""
+        return "" if name == self._name else str(fnv32(name))
 
     def sightings(self) -> Iterator[Sighting]:
         """The steps that were in trouble at any time, or else the workflow."""

@@ -12,6 +12,7 @@ from bide.adapter import (
     POLICY_ANNOTATION,
     BideError,
     Pod,
+    Policy,
     causes,
     is_ignored,
     read_stored,
@@ -157,6 +158,15 @@ class Tasks:
             self._plan.note(use.call, f"its items do not get {lost}")
         if native.attempts == 1:
             self._add_eviction(use.step, native, is_guarded=stored is not None)
+            self._add_remedies(use.step, native, read_stored(stored).policy)
+
+    def _add_remedies(self, step: Step, native: NativeTask, policy: Policy) -> None:
+        """A remedy changes a task's next pod, and with no retries Flyte makes none."""
+        if policy.max_memory and not native.is_ignored:
+            message = (
+                "max_memory does nothing here: each larger pod spends a retry, and it has none"
+            )
+            self._plan.find(causes.OUT_OF_MEMORY.name, step, message, native.fix)
 
     def _add_eviction(self, step: Step, native: NativeTask, *, is_guarded: bool) -> None:
         """Flyte pays for a pod that is deleted, but charges the user when its node evicts it."""
@@ -166,7 +176,8 @@ class Tasks:
             else "an eviction under node pressure"
         )
         message = (
-            f"{which} would kill this task: Flyte charges that to its retries, and it has none"
+            f"{which} would kill this task: Flyte charges that to its retries, as it does most "
+            "rejections by a node and an OOM, and it has none"
         )
         if native.is_ignored:
             self._plan.note(step, f"{message}; it opts out with {IGNORE_ANNOTATION}")

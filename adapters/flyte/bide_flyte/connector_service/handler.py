@@ -102,8 +102,9 @@ class Handler:
         # Node ids repeat in sub-workflows. The output prefix does not, and ends with the retry.
         uid = execution.metadata.uid
         key = f"{uid}/{request.output_prefix}"
+        stem = key.rpartition("/")[0]
         if retry := run.task_execution_id.retry_attempt:
-            earlier = {f"{key.rpartition('/')[0]}/{number}" for number in range(min(retry, 100))}
+            earlier = {f"{stem}/{number}" for number in range(min(retry, 100))}
             for attempt in self._runner.unfinished(namespace):
                 if attempt.key in earlier - {key}:
                     await self._runner.abort(namespace, attempt.name)
@@ -115,6 +116,7 @@ class Handler:
             owner=execution.reference,
             main_container=pod.main_container,
             keep_by_default=True,
+            retry_of=f"{stem}/{retry - 1}" if retry else None,
         )
         outputs = bool(request.template.interface.outputs.variables)
         return Ticket(

@@ -18,6 +18,7 @@ _RETRIED = {
         causes.OUT_OF_MEMORY,
         causes.STORAGE_LIMIT,
         causes.DEADLINE_EXCEEDED,
+        causes.RUN_TIMEOUT,
         *(cause for cause in causes.CAUSES.values() if cause.outcome is Action.RESUBMIT),
     )
 }
@@ -70,7 +71,10 @@ def _result(attempt: Attempt, has_outputs: bool) -> Shown:
         return phase, message + ("" if LAST_WORDS in message else _last_words(attempt.log_tail))
     if attempt.phase is Phase.SUCCEEDED:
         return TaskExecution.SUCCEEDED, verdict.message
-    phase = TaskExecution.RETRYABLE_FAILED if verdict.cause in _RETRIED else TaskExecution.FAILED
+    # After a pod that bide made too large for any node, a retry goes back to the size before.
+    is_too_large = bool(attempt.remedy.grown) and verdict.cause in _BEFORE_A_NODE
+    again = verdict.cause in _RETRIED or is_too_large
+    phase = TaskExecution.RETRYABLE_FAILED if again else TaskExecution.FAILED
     return phase, verdict.message + _last_words(attempt.log_tail, report.text if report else said)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from bide.adapter import Fields
+from bide.adapter import Fields, fnv32
 from bide.adapter.why import Stored
 
 _FLYTE_BASE32 = str.maketrans("234567", "123456", "=")
@@ -192,7 +192,4 @@ def _fitted(name: str, longest: int) -> str:
     """A name that is too long becomes its 32-bit FNV-1a hash."""
     if len(name) <= longest:
         return name
-    digest = 0x811C9DC5
-    for byte in name.encode():
-        digest = (digest ^ byte) * 0x01000193 & 0xFFFFFFFF
-    return "f" + base64.b32encode(digest.to_bytes(4)).decode().lower().translate(_FLYTE_BASE32)
+    return "f" + base64.b32encode(fnv32(name).to_bytes(4)).decode().lower().translate(_FLYTE_BASE32)

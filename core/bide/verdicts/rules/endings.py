@@ -142,6 +142,12 @@ def diagnose_ending(
     return culprit or _ended(causes.ENDED_UNKNOWN, f"the pod failed: {said}")
 
 
+def is_only_deleted(pod: Pod, cause: Cause) -> bool:
+    """Whether the pod's only trouble is a delete. That makes a waiting container look lost, too."""
+    undisrupted = bool(pod.metadata.deletion_timestamp) and not pod.condition("DisruptionTarget")
+    return cause is causes.DELETED or (cause is causes.NODE_LOST and undisrupted)
+
+
 def _ended(cause: Cause, evidence: str) -> Diagnosis:
     hint = _HINTS.get(cause, _AGAIN)
     if cause is causes.EVICTED and "low on resource: ephemeral-storage" in evidence:
