@@ -150,7 +150,7 @@ def _add_extras(template: Json, extras: Extras) -> None:
         container["resources"]["requests"]["memory"] = extras.memory
         container["resources"]["limits"] = {"memory": extras.memory}
     if extras.on_spot:
-        template["nodeSelector"] = KARPENTERS_SPOT
+        template["nodeSelector"] = KARPENTERS_SPOT | extras.selector
     if extras.tolerations:
         template["tolerations"] = extras.tolerations
     if not extras.has_command:

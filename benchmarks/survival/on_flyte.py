@@ -228,8 +228,10 @@ def _pod_template(extras: Extras) -> flytekit.PodTemplate | None:
     ]
     # Flyte itself gives an `interruptible` task its tolerations.
     tolerations = [] if extras.on_spot else [V1Toleration(**x) for x in extras.tolerations]
-    spec = V1PodSpec(containers=[], init_containers=inits, tolerations=tolerations)
-    return flytekit.PodTemplate(pod_spec=spec) if inits or tolerations else None
+    spec = V1PodSpec(
+        containers=[], init_containers=inits, tolerations=tolerations, node_selector=extras.selector
+    )
+    return flytekit.PodTemplate(pod_spec=spec) if inits or tolerations or extras.node else None
 
 
 def _push_images(flyte: Flyte) -> tuple[str, str, str]:

@@ -24,6 +24,8 @@ from benchmarks.survival.faults import (
     MissingImage,
     MissingSidecar,
     MutatorDown,
+    NoOnDemandNode,
+    NoSpotNode,
     QuotaFull,
     QuotaPaused,
     QuotaTooSmall,
@@ -182,6 +184,8 @@ def _with_remedies(engine: str) -> Iterator[Row]:
     row, is_native = partial(_row, engine, unedited=engine != CONNECTOR), engine == FLYTE
     yield row(MAP_OF_20, BadNode(), retries=1 * is_native)
     yield row(SINGLE, Hungry(), policy={"max_memory": "1Gi"}, retries=2 * is_native)
+    evicted = Hungry(("64Mi", "128Mi", "256Mi", "256Mi"))
+    yield row(SINGLE, evicted, Evicted(), policy={"max_memory": "1Gi"}, retries=2 * is_native)
     # The user's own retries still run, at the largest size.
     sizes = ("64Mi", "128Mi", "128Mi") if engine != CONNECTOR else ("64Mi", *["128Mi"] * 3)
     capped = "at 64Mi and 128Mi, and bide cannot give it more, as max_memory is 128Mi"
@@ -192,6 +196,9 @@ def _with_remedies(engine: str) -> Iterator[Row]:
     # Flyte itself leaves spot after three losses, so its row asks for one.
     spot_losses = {ARGO: {"spot_losses": 3}, FLYTE: {"spot_losses": 1}}.get(engine, {})
     yield row(SINGLE, SpotLost(), policy=spot_losses)
+    soon = {"spot_losses": 1, "spot_wait": "20s"}
+    yield row(SINGLE, NoSpotNode(), policy=soon)
+    yield row(SINGLE, NoOnDemandNode(), Evicted(), policy=soon)
     yield row(SINGLE, QuotaFull(slots=1, seconds=180), policy={"run_timeout": "60s"})
     yield row(SINGLE, Hang(), policy={"run_timeout": "60s"})
 

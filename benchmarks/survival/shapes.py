@@ -90,9 +90,15 @@ class Extras:
     memory: str = ""
     before: str = ":"
     after: str = ":"
+    # The one node that it may run on.
+    node: str = ""
     # Whether its tasks ask for spot nodes, which on Flyte makes them `interruptible`.
     on_spot: bool = False
     tolerations: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def selector(self) -> dict[str, str]:
+        return {"kubernetes.io/hostname": self.node} if self.node else {}
 
 
 @dataclass

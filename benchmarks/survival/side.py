@@ -1,7 +1,6 @@
 """One of a row's two runs: its namespace, its workflows, and the playing of its faults."""
 
 import contextlib
-import json
 import threading
 import time
 from collections.abc import Callable
@@ -122,10 +121,8 @@ class Side:
 
     def _start_bide(self, stack: contextlib.ExitStack) -> Why:
         if self.row.shares_the_installation:
-            if self.row.unedited and self.row.policy:  # the platform team's, for the namespace
-                meta = {"annotations": {"bide/policy": json.dumps(self.row.policy)}}
-                self.lab.api.patch("namespaces", self.namespace, None, {"metadata": meta})
-            protect(self.lab.api, self.namespace)
+            policy = self.row.policy if self.row.unedited else None
+            protect(self.lab.api, self.namespace, policy=policy or None)
         elif self.server is None:
             kind = Installation if self.row.unedited else Server
             self.server = kind(self.lab, self.namespace, self.row.serve)

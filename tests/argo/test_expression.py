@@ -280,3 +280,18 @@ def test_the_real_controller_grants_what_the_model_does(argo, lab):
     assert seen == {name: retries_after(status) for name, status in statuses.items()}
     for name, nodes in attempts.items():
         assert nodes[0].get("message", "").startswith(argos_message(statuses[name]))
+
+
+@pytest.mark.parametrize(
+    ("message", "retries"),
+    [
+        ("main: OOMKilled (exit code 137)", 15),
+        ("train: OOMKilled (exit code 137): bide: out-of-memory: ...", 15),
+        ("wait: OOMKilled (exit code 137)", 0),
+        ("main: Error (exit code 1): main: OOMKilled (exit code 137)", 0),
+        ("bide: run-timeout: the task waited 0s and then ran for 1m", 0),
+    ],
+)
+def test_only_the_oom_of_a_container_that_can_grow_is_retried(message, retries):
+    assert retries_for(message, users="2", growing=("main", "train")) == retries
+    assert retries_for(message, users="2") == 0

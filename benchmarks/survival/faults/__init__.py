@@ -17,7 +17,14 @@ from benchmarks.survival.faults.pulls import (
     Throttled,
 )
 from benchmarks.survival.faults.quotas import LargerRival, QuotaFull, QuotaPaused, QuotaTooSmall
-from benchmarks.survival.faults.remedied import BadNode, Hang, Hungry, SpotLost
+from benchmarks.survival.faults.remedied import (
+    BadNode,
+    Hang,
+    Hungry,
+    NoOnDemandNode,
+    NoSpotNode,
+    SpotLost,
+)
 
 __all__ = [
     "ApiDown",
@@ -36,6 +43,8 @@ __all__ = [
     "MissingImage",
     "MissingSidecar",
     "MutatorDown",
+    "NoOnDemandNode",
+    "NoSpotNode",
     "QuotaFull",
     "QuotaPaused",
     "QuotaTooSmall",

@@ -31,6 +31,11 @@ def _why_lacks(side: "Side", words: str) -> Iterator[str]:
         yield f"bide why does not say {words!r}"
 
 
+def _ask_for_spot(side: "Side", node: str = "") -> None:
+    side.extras.on_spot, side.extras.node = True, node
+    side.extras.tolerations = side.lab.add_node(SPOT, KARPENTERS_SPOT | SITES_SPOT)
+
+
 def _task_of(pod: Json) -> str:
     """The same for each of a task's pods. Argo numbers them in brackets, and the others last."""
     meta = pod["metadata"]
@@ -61,8 +66,7 @@ class SpotLost(Fault):
     name, delay = "spot-lost", 240
 
     def arm(self, side: "Side") -> Play:
-        side.extras.on_spot = True
-        side.extras.tolerations = side.lab.add_node(SPOT, KARPENTERS_SPOT | SITES_SPOT)
+        _ask_for_spot(side)
 
         def strike(body: Body) -> None:
             if side.lab.api.get("pods", body.pod, side.namespace)["spec"]["nodeName"] == SPOT:
@@ -73,8 +77,32 @@ class SpotLost(Fault):
 
     def complaints(self, side: "Side") -> Iterator[str]:
         allowed = side.row.policy.get("spot_losses", 3)
-        if (lost := count(side, Fate.EVICTED)) != allowed:
+        if side.with_bide and (lost := count(side, Fate.EVICTED)) != allowed:
             yield f"it lost {lost} pods on spot, and not {allowed}"
+
+
+class NoSpotNode(Fault):
+    """The tasks ask for spot nodes, and the only node that suits them otherwise is on demand."""
+
+    name, delay = "no-spot-node", 0
+
+    def arm(self, side: "Side") -> Play:
+        _ask_for_spot(side, side.lab.node)
+        return when_over(side, lambda: a_pod_said(side, "Unschedulable"))
+
+
+class NoOnDemandNode(Fault):
+    """The tasks ask for spot nodes, and the only node that suits them otherwise is one."""
+
+    name, delay = "no-on-demand-node", 60
+
+    def arm(self, side: "Side") -> Play:
+        _ask_for_spot(side, SPOT)
+        return when_over(side, side.own_pods)
+
+    def complaints(self, side: "Side") -> Iterator[str]:
+        if side.with_bide and not a_pod_said(side, "Unschedulable"):
+            yield "no pod waited for an on-demand node"
 
 
 @dataclass(frozen=True)

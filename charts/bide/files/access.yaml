@@ -366,6 +366,39 @@ parts:
   - expression: "![variables.write, variables.named].exists(w, w in [\"UPDATE mutatingwebhookconfigurations.admissionregistration.k8s.io bide-gate.RELEASE-NAMESPACE\"]) || (object.?webhooks.orValue([]).all(w, w.failurePolicy == 'Ignore' && w.clientConfig.?service.namespace.orValue('') == 'RELEASE-NAMESPACE' && w.clientConfig.?service.name.orValue('') == 'bide-gate' && (w.?rules.orValue([]).all(r, [r.apiGroups, r.resources] in [[[\"\"], [\"pods\"]], [[\"argoproj.io\"], [\"workflows\"]]] && r.operations == ['CREATE']) && w.namespaceSelector.?matchExpressions.orValue([]).exists(e, e.key == 'bide/mode' && e.operator == 'In' && e.values.all(v, v in [\"protect\"])) || w.?rules.orValue([]).all(r, [r.apiGroups, r.resources] in [[[\"coordination.k8s.io\"], [\"leases\"]]] && r.operations == ['CREATE']) && w.namespaceSelector.?matchExpressions.orValue([]).exists(e, e.key == 'kubernetes.io/metadata.name' && e.operator == 'In' && e.values.all(v, v in [\"RELEASE-NAMESPACE\"])))))"
     message: bide may patch mutatingwebhookconfigurations.admissionregistration.k8s.io only to register webhooks that fail open, for new objects in the served namespaces
     reason: Forbidden
+- when: mutate
+  roles:
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRole
+    metadata:
+      name: "bide-more-memory.RELEASE-NAMESPACE"
+      labels:
+        app.kubernetes.io/name: bide
+        app.kubernetes.io/instance: "RELEASE-NAMESPACE"
+    rules:
+    - apiGroups: ['']
+      resources: [resourcequotas]
+      verbs: [list, watch]
+    - apiGroups: ['']
+      resources: [limitranges]
+      verbs: [list, watch]
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRoleBinding
+    metadata:
+      name: "bide-more-memory.RELEASE-NAMESPACE"
+      labels:
+        app.kubernetes.io/name: bide
+        app.kubernetes.io/instance: "RELEASE-NAMESPACE"
+    roleRef:
+      apiGroup: rbac.authorization.k8s.io
+      kind: ClusterRole
+      name: "bide-more-memory.RELEASE-NAMESPACE"
+    subjects:
+    - kind: ServiceAccount
+      name: bide
+      namespace: "RELEASE-NAMESPACE"
+  writes: []
+  conditions: []
 - when: claims
   roles:
   - apiVersion: rbac.authorization.k8s.io/v1
