@@ -102,7 +102,7 @@ class Lab(Enclosure):
         """Start a further kubelet with a runtime of its own, unless that has been done.
 
         Only a pod with the tolerations that this returns can go there. With `rejects`, the kubelet
-        turns every pod away, as it finds its disk too full.
+        turns every pod away, as it finds too few inodes free on its disk.
         """
         taints = [name, *["node.kubernetes.io/disk-pressure"] * rejects]
         with self._adding_a_node:
@@ -212,7 +212,7 @@ class Lab(Enclosure):
         runtime.wait_until(Path(f"/proc/{self.pid}/root{runtime_socket(number)}").exists)
         settings: Json = {"registerWithTaints": [{"key": name, "effect": "NoSchedule"}]}
         if rejects:
-            settings["evictionHard"] = {"nodefs.available": "1000Ti"}
+            settings["evictionHard"] = {"nodefs.inodesFree": "1P"}
         own = {"hostname_override": name, "root_dir": f"/var/lib/kubelet/{name}"}
         kubelet = self.daemon(f"kubelet-{name}", parts.kubelet(settings, number, **own))
 

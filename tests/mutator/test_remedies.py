@@ -70,6 +70,16 @@ def ledger(stage):
     return (stage.api.get("configmaps", f"bide-{stage.run}", stage.name) or {}).get("data", {})
 
 
+def test_a_container_that_flyte_names_after_its_pod_grows_from_pod_to_pod(team):
+    made = []
+    for attempt in range(3):
+        manifest = native(team, attempt)
+        name = manifest["spec"]["containers"][0]["name"] = manifest["metadata"]["name"]
+        made.append(size(lose(team, manifest, exited(137, "OOMKilled", name=name), phase="Failed")))
+
+    assert made == ["64Mi", "128Mi", "256Mi"]
+
+
 def test_a_retry_grows_with_its_pull_container_though_the_last_pod_is_gone(team):
     lose(team, native(team, 0))
     team.api.delete("pods", "e1-n0-0", team.name, grace=0)

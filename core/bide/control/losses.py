@@ -8,6 +8,8 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from bide.capacity.growth import shortage_of
 from bide.control.namespace import Namespace
 from bide.control.quotas import LIMIT_RANGES, QUOTAS
@@ -63,6 +65,7 @@ class Losses:
                 return None
             cause = causes.OUT_OF_MEMORY.name
             shortage = shortage_of(pod.spec, starved, quotas.values(), ranges.values())
+            shortage = replace(shortage, container="") if starved == meta.name else shortage
         elif not is_remedied(pod, cause):
             return None
         created = epoch(meta.creation_timestamp) or 0.0

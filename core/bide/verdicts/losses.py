@@ -55,6 +55,7 @@ class Memory(Struct, frozen=True, gc=False, omit_defaults=True):
 class Shortage(Struct, frozen=True, gc=False, omit_defaults=True):
     """A container of the user's that ran out of memory."""
 
+    # Its name, or "" if that is its pod's, and so differs from pod to pod.
     container: str
     had: Memory
     # Twice that, or as much as the namespace could ever admit.

@@ -85,7 +85,7 @@ def is_remedied(pod: Pod, cause: str) -> bool:
 def growth_note(pod: Pod, cause: str) -> str:
     """For a pod that waits for room: a sentence on what bide has added to it, or ""."""
     changes = (
-        f"container {x.container} from {spell_bytes(x.asked)} to {spell_bytes(x.memory.size)}"
+        f"{x.title} from {spell_bytes(x.asked)} to {spell_bytes(x.memory.size)}"
         for x in (remedy_on(pod).grown if cause in _WITHOUT_A_NODE else ())
     )
     grown = " and ".join(changes)

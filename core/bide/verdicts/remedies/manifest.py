@@ -4,9 +4,10 @@ from typing import Any
 
 import msgspec
 
+from bide.verdicts.losses import Memory
 from bide.verdicts.objects import NodeRequirement
 from bide.verdicts.quantity import parse_quantity, spell_bytes
-from bide.verdicts.remedies.remedy import NO_REMEDY, REMEDY_ANNOTATION, Growth, Remedy
+from bide.verdicts.remedies.remedy import NO_REMEDY, REMEDY_ANNOTATION, Remedy
 from bide.verdicts.spot import KNOWN_SPOT, Spot, has_label
 
 Json = dict[str, Any]
@@ -28,7 +29,7 @@ def apply(remedy: Remedy, pod: Json, spot: Spot = KNOWN_SPOT) -> None:
     if remedy.avoided:
         _avoid(spec, list(remedy.avoided))
     for growth in remedy.grown:
-        _grow(spec, growth)
+        _grow(spec, growth.container or pod["metadata"].get("name"), growth.memory)
     if remedy.on_demand and not is_again:
         _leave_spot(spec, spot)
 
@@ -54,12 +55,12 @@ def _avoid(spec: Json, nodes: list[str]) -> None:
     affinity[_PREFERRED] = theirs + ours * repeats
 
 
-def _grow(spec: Json, growth: Growth) -> None:
+def _grow(spec: Json, name: str, memory: Memory) -> None:
     """A container that asks for more by itself, as its author's retry may, keeps that."""
     for container in (*spec.get("initContainers", ()), *spec["containers"]):
-        if container["name"] != growth.container:
+        if container["name"] != name:
             continue
-        for field, amount in (("requests", growth.memory.request), ("limits", growth.memory.limit)):
+        for field, amount in (("requests", memory.request), ("limits", memory.limit)):
             resources = container.setdefault("resources", {})
             if amount > parse_quantity(resources.get(field, {}).get("memory", 0)):
                 resources.setdefault(field, {})["memory"] = spell_bytes(amount)

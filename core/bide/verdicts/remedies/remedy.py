@@ -23,6 +23,7 @@ _LONGEST_PAUSE = 86400
 class Growth(Struct, frozen=True, gc=False, omit_defaults=True):
     """The memory that a container gets, after it has run out."""
 
+    # As in `Shortage`.
     container: str
     # The size that it asked for, and the later sizes at which it ran out too.
     asked: int
@@ -30,6 +31,10 @@ class Growth(Struct, frozen=True, gc=False, omit_defaults=True):
     memory: Memory
     # If this is no more than it has had already, why, as a clause.
     ceiling: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"container {self.container}" if self.container else "its container"
 
     @property
     def account(self) -> str:
@@ -66,7 +71,7 @@ class Remedy(Struct, frozen=True, gc=False, omit_defaults=True):
             yield _told(PAUSE, f"the pod came after a pause of {format_duration(self.paused)}")
         for each in self.grown:
             got, asked = spell_bytes(each.memory.size), spell_bytes(each.asked)
-            text = f"container {each.container} has {got} of memory, and asked for {asked}"
+            text = f"{each.title} has {got} of memory, and asked for {asked}"
             yield _told(MORE_MEMORY, text, topic=each.container)
         if self.on_demand:
             yield _told(OFF_SPOT, f"the pod runs on demand, as {self.on_demand}")
@@ -77,7 +82,7 @@ class Remedy(Struct, frozen=True, gc=False, omit_defaults=True):
         """What to write so that the first pod works, once the pod with this remedy has."""
         for each in self.grown:
             got, asked = spell_bytes(each.memory.size), spell_bytes(each.asked)
-            yield f"container {each.container} needed {got}, asked for {asked}: ask for {got}"
+            yield f"{each.title} needed {got}, asked for {asked}: ask for {got}"
         if self.on_demand:
             yield "it finished on demand: to start there, do not ask for spot nodes"
 
