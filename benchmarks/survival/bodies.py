@@ -66,3 +66,8 @@ class Bodies:
 def script(url: str) -> str:
     """A body for busybox's shell. Like most programs, it ends when it is told to."""
     return f'trap "exit 143" TERM; wget -q -O /dev/null "{url}/$(hostname)" & wait $!'
+
+
+def between(before: str, body: str, after: str) -> str:
+    """A body with further commands around it, which ends with the body's own exit code."""
+    return f"{before}; {body}; code=$?; {after}; exit $code"

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 
 from benchmarks.survival import compiled
-from benchmarks.survival.bodies import script
+from benchmarks.survival.bodies import between, script
 from benchmarks.survival.engines import Ending, Phase, Protection
 from benchmarks.survival.shapes import KARPENTERS_SPOT, NOTIFY, SLOT, WORK, Extras, Step, Workflow
 from bide.sandbox.programs import install
@@ -145,7 +145,7 @@ def _add_extras(template: Json, extras: Extras) -> None:
         container["command"][-1] = f"echo {extras.last_words}; {container['command'][-1]}"
         container["terminationMessagePolicy"] = "FallbackToLogsOnError"
     if (extras.before, extras.after) != (":", ":"):
-        container["command"][-1] = f"{extras.before}; {container['command'][-1]} && {extras.after}"
+        container["command"][-1] = between(extras.before, container["command"][-1], extras.after)
     if extras.memory:
         container["resources"]["requests"]["memory"] = extras.memory
         container["resources"]["limits"] = {"memory": extras.memory}

@@ -13,7 +13,7 @@ from kubernetes.client import V1Container, V1PodSpec, V1Toleration
 
 import bide_flyte
 from benchmarks.survival import flyte_body
-from benchmarks.survival.bodies import script
+from benchmarks.survival.bodies import between, script
 from benchmarks.survival.engines import Ending, Phase, Protection
 from benchmarks.survival.shapes import NOTIFY, SLOT, SPOT_SETTINGS, WORK, Extras, Step, Workflow
 from tests.deploy.installed import HOME
@@ -42,8 +42,7 @@ case "$*" in
   *fan_out.resolver*) exec python -c '{_REAL}' "$@" ;;
 esac
 item=${{FLYTE_K8S_ARRAY_INDEX:-$(echo "$*" | sed 's/.*[-/]item\([0-9][0-9]*\).*/\1/')}}
-eval "$BODY_BEFORE"
-{script("$BODY_URL-$item")} && eval "$BODY_AFTER"
+{between('eval "$BODY_BEFORE"', script("$BODY_URL-$item"), 'eval "$BODY_AFTER"')}
 """
 
 

@@ -201,6 +201,7 @@ def _with_remedies(engine: str) -> Iterator[Row]:
     yield row(SINGLE, NoOnDemandNode(), Evicted(), policy=soon)
     yield row(SINGLE, QuotaFull(slots=1, seconds=180), policy={"run_timeout": "60s"})
     yield row(SINGLE, Hang(), policy={"run_timeout": "60s"})
+    yield row(SINGLE, Hang(2), policy={"run_timeout": "60s"}, retries=1)
 
 
 def seeded_pairs(seed: int) -> Iterator[Row]:

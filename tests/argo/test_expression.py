@@ -286,7 +286,8 @@ def test_the_real_controller_grants_what_the_model_does(argo, lab):
     ("message", "retries"),
     [
         ("main: OOMKilled (exit code 137)", 15),
-        ("train: OOMKilled (exit code 137): bide: out-of-memory: ...", 15),
+        ("train: OOMKilled (exit code 137): its last words", 15),
+        ("train: OOMKilled (exit code 137): bide: out-of-memory: ...", 0),
         ("wait: OOMKilled (exit code 137)", 0),
         ("main: Error (exit code 1): main: OOMKilled (exit code 137)", 0),
         ("bide: run-timeout: the task waited 0s and then ran for 1m", 0),

@@ -388,3 +388,19 @@ def test_the_advice_for_a_starving_map_works(version, advice, mended, flow):
 
     assert advice in fix
     assert starving(mended) == []
+
+
+@pytest.mark.parametrize(
+    ("task", "codes"),
+    [
+        ("@guarded(max_memory='1Gi')\n@task", ["out-of-memory"]),
+        ("@guarded(max_memory='1Gi')\n@task(retries=1)", []),
+        ("@task(task_config=Bide(max_memory='1Gi'))", []),
+    ],
+)
+def test_a_native_task_needs_retries_for_more_memory_and_for_a_bad_node(task, codes, flow):
+    report = check(flow(f"{task}\ndef work(n: int): ...\n{CALLED}"))
+
+    assert [each.code for each in report.findings] == codes
+    assert all("retries=1" in each.fix for each in report.findings)
+    assert ("most rejections by a node" in notes(report)) == bool(codes)

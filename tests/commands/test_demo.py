@@ -45,6 +45,10 @@ def assert_as_told(done):
             "Argo: 3 waiting it would wait for ever Flyte: 3 failed ImagePullBackOff",
             "Argo, watched: 3 failed image-missing",
         ],
+        "Two tasks need more memory": [
+            "Either: 1 succeeded, 2 failed OOMKilled",
+            "Runner: 3 succeeded",
+        ],
         "Two running pods are evicted": [
             "Argo: 2 succeeded, 2 failed pod deleted Flyte: 4 succeeded",
             "Argo, hardened: 4 succeeded",

@@ -10,6 +10,7 @@ from tests.argo.runs import pod_nodes, with_images
 from tests.lab.argo import CLI, Argo, full_definitions
 from tests.lab.cluster import Lab
 from tests.mutator.helpers import mutating, note, protect, refer, reference
+from tests.serving import BIDE
 
 pytestmark = [
     pytest.mark.argo,
@@ -182,3 +183,25 @@ def test_a_failed_run_can_be_retried_and_resubmitted(full, first, then):
     # With no Mutator to close it, Argo runs again a step that has a Retry node and succeeded.
     bodies = {"second-own": 2} | ({} if then else {"first-own": 1})
     assert ended == dict.fromkeys(SHAPES, (["Succeeded"] * 2, 3 if first else 2, bodies))
+
+
+def test_memory_grows_though_each_pod_is_collected_and_the_ceiling_is_a_plain_failure(full):
+    full.restart(env=QUICK)
+    team = Team(full)
+    protect(full.lab.api, team.name, policy={"max_memory": "256Mi"})
+
+    def hungry(name, megabytes):
+        fill = f"dd if=/dev/zero of=/dev/null bs={megabytes}M count=1 || {{ sleep 3; exit 137; }}"
+        template = team.body(name, fill)
+        template["container"]["resources"] = {"limits": {"memory": "64Mi"}}
+        return template
+
+    main = steps("main", [call("fits"), call("too-large", continueOn={"failed": True})])
+    collected = {"podGC": {"strategy": "OnPodCompletion", "deleteDelayDuration": "0s"}}
+    team.submit("inline", main, hungry("fits", 200), hungry("too-large", 400), **collected)
+
+    assert team.wait()["status"]["phase"] == "Succeeded"
+    assert team.counter.counts["fits-own"] == 3 <= team.counter.counts["too-large-own"] <= 4
+    full.lab.wait_for(lambda: not full.pods(team.name, "test"))
+    said = full.lab.run([*BIDE, "why", "-n", team.name]).stdout
+    assert said.count("needed 256Mi, asked for 64Mi") == 1

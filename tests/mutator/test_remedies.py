@@ -49,6 +49,13 @@ def step(stage, attempt, own=None, growing=("main",)):
     return made | {"metadata": meta | {"labels": {"workflows.argoproj.io/workflow": "run"}}}
 
 
+def run_of(stage, **later):
+    tasks = [{"name": "work", "template": "work"}, {"name": "later", "template": "work", **later}]
+    spec = {"entrypoint": "main", "templates": [{"name": "main", "dag": {"tasks": tasks}}]}
+    head = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": "run"}}
+    stage.api.create(head | {"spec": spec}, stage.name)
+
+
 def lose(stage, manifest, *statuses, **status):
     """Create the pod and end it, by default for lack of memory. Gives the pod as it was made."""
     made = stage.api.create(manifest, stage.name)
@@ -125,6 +132,7 @@ def test_an_eviction_grows_nothing_though_the_container_was_killed_for_memory(te
 
 @pytest.mark.parametrize(("own", "runs"), [(None, 3), ({"limit": "1"}, 3), ({"limit": 4}, 5)])
 def test_argos_retry_is_refused_at_the_ceiling_once_the_users_own_are_spent(team, own, runs):
+    run_of(team)
     made = [size(lose(team, step(team, attempt, own))) for attempt in range(runs)]
 
     assert made == ["64Mi", "128Mi", *["256Mi"] * (runs - 2)]
@@ -136,7 +144,17 @@ def test_argos_retry_is_refused_at_the_ceiling_once_the_users_own_are_spent(team
     assert size(dry_run(team.api, team.name, step(team, runs, own, growing=()))) == "256Mi"
 
 
+@pytest.mark.parametrize("later", [{"continueOn": {"failed": True}}, {"depends": "work.Failed"}])
+def test_it_is_not_refused_in_a_workflow_that_tells_an_error_from_a_failure(team, later):
+    run_of(team, **later)
+    for attempt in range(3):
+        lose(team, step(team, attempt))
+
+    assert size(dry_run(team.api, team.name, step(team, 3))) == "256Mi"
+
+
 def test_a_retry_for_another_fault_is_not_refused_at_the_ceiling(team):
+    run_of(team)
     for attempt in range(3):
         lose(team, step(team, attempt, {"limit": 3}))
     lose(team, step(team, 3, {"limit": 3}), exited(64, name="init"), phase="Failed")

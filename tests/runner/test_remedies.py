@@ -185,3 +185,14 @@ async def test_run_timeout_leaves_the_wait_out_and_earns_no_new_pod(start, space
 
     assert (hung.phase, hung.verdict.cause, hung.resubmits) == ("failed", "run-timeout", 0)
     assert "the task waited 0s" not in hung.verdict.evidence
+
+
+async def test_the_retry_of_a_pod_that_timed_out_does_not_run_beside_it(start, space):
+    deaf = pod("forever", stop_time="1h", spec={"terminationGracePeriodSeconds": 3})
+    async with start(policy=Policy(run_timeout="1s")) as runner:
+        await run(runner, space, deaf, "try-0")
+        await run(runner, space, deaf, "try-1", retry_of="try-0")
+        await space.emptied()
+
+    assert len(space.created()) == 2
+    assert space.log.most_live(lambda each: "task", terminating=True) == 1

@@ -146,19 +146,28 @@ class Hungry(Fault):
             yield from _why_lacks(side, f"needed {self.sizes[-1]}, asked for {_ASKED}")
 
 
+@dataclass(frozen=True)
 class Hang(Fault):
     """`work` sleeps for ever and ignores SIGTERM, so that it can end only with exit code 137."""
 
-    name, delay = "hangs", 0
+    # How often it must start.
+    times: int = 1
+
+    name = "hangs"
     ends, says = Phase.FAILED, "with run_timeout=1m"
 
+    @property
+    def delay(self) -> float:
+        return 100 * (self.times - 1)
+
     def arm(self, side: "Side") -> Play:
-        side.extras.after = '{ trap "" TERM; sleep 100000; }'
+        side.extras.after = 'trap "" TERM; sleep 100000'
+        side.bodies.hooks.append(lambda body: setattr(body, "fate", Fate.BUG))
         return when_over(side, side.bodies.all)
 
     def complaints(self, side: "Side") -> Iterator[str]:
         bodies, ended = side.bodies.all(), max(side.launches[0].ended.values(), default=0.0)
-        if len(bodies) != 1:
-            yield f"it started {len(bodies)} times"
-        elif not 55 < (ran := ended - bodies[0].began) < 60 + _GRACE_PERIOD + _LAG:
+        if len(bodies) != self.times:
+            yield f"it started {len(bodies)} times, and not {self.times}"
+        elif not 55 < (ran := ended - bodies[-1].began) < 60 + _GRACE_PERIOD + _LAG:
             yield f"it ended {ran:.0f} s after its body began"

@@ -14,7 +14,7 @@ from bide.verdicts.clocks import Clocks
 from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict, decide
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
 from bide.verdicts.duration import DurationError, format_duration, parse_duration
-from bide.verdicts.labels import ATTEMPT_LABEL
+from bide.verdicts.labels import ATTEMPT_LABEL, OBJECT_NAME
 from bide.verdicts.losses import CAPACITY_MOVES, NO_SPOT_NODE
 from bide.verdicts.mark import (
     HARDEN_ANNOTATION,
@@ -88,6 +88,7 @@ __all__ = [
     "MESH_VALIDATORS",
     "MESSAGE_PREFIX",
     "NO_SPOT_NODE",
+    "OBJECT_NAME",
     "POLICY_ANNOTATION",
     "POLICY_PROBLEM_ANNOTATION",
     "PULL_CONTAINER",

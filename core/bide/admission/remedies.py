@@ -1,7 +1,7 @@
 """The Mutator's remedies: a later pod of a task is changed for what ended the earlier ones."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -35,12 +35,12 @@ async def apply_remedies(
     pod: Pod,
     task: Task,
     namespace: Namespace,
-    is_only_for_memory: Callable[[], bool] = lambda: False,
+    is_needless: Callable[[], Awaitable[bool]] | None = None,
 ) -> list[str]:
     """Give a new pod of this task its remedies, and say what they are.
 
-    `is_only_for_memory` says whether the engine makes this retry only so that it can be given more
-    memory. If there is no more to give, such a pod is `Refused`.
+    If the last pod ran out of memory and there is no more to give, `is_needless` says whether this
+    retry is to be `Refused`, as the engine makes it only for the sake of more memory.
     """
     lineage, place = lineage_of(namespace, pod, task)
     losses = namespace.shared(Losses)
@@ -50,7 +50,7 @@ async def apply_remedies(
     history, policy = losses.history(*place), policy_for(task, namespace.judge.policy_of(pod))
     ceiling = ceiling_of(history, policy)
     # With `last` unknown, the pod went before a restart, and the ledger has had the last word.
-    if ceiling and last in (history.losses[-1].pod, "") and is_only_for_memory():
+    if ceiling and last in (history.losses[-1].pod, "") and is_needless and await is_needless():
         evidence = "the task's last pod was OOMKilled"
         raise Refused(Verdict(Action.FAIL, causes.OUT_OF_MEMORY.name, evidence, ceiling, None))
     apply(chosen := remedy(history, policy), manifest, namespace.server.spot)

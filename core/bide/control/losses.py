@@ -19,7 +19,7 @@ from bide.verdicts.decision import History
 from bide.verdicts.losses import MOST_LOSSES, NODE_FAULTS, Loss, out_of_memory
 from bide.verdicts.objects import Pod, epoch
 from bide.verdicts.policy import Policy
-from bide.verdicts.remedies.choice import is_remedied
+from bide.verdicts.remedies.choice import cause_of_loss
 from bide.verdicts.roles import Roles
 
 # The part whose role lets the Watcher read quotas and LimitRanges.
@@ -66,7 +66,7 @@ class Losses:
             cause = causes.OUT_OF_MEMORY.name
             shortage = shortage_of(pod.spec, starved, quotas.values(), ranges.values())
             shortage = replace(shortage, container="") if starved == meta.name else shortage
-        elif not is_remedied(pod, cause):
+        elif not (cause := cause_of_loss(pod, cause)):
             return None
         created = epoch(meta.creation_timestamp) or 0.0
         return Loss(meta.uid, created, cause, pod.spec.node_name, shortage)

@@ -14,7 +14,9 @@ import msgspec
 from bide.demo.jobs import SPEED, Job
 from bide.kube import ApiError, Client, core_path
 from bide.sandbox.calls import Calls
+from bide.verdicts.losses import out_of_memory
 from bide.verdicts.objects import Pod
+from bide.verdicts.roles import Roles
 
 _ROUND = 0.5
 
@@ -117,6 +119,7 @@ class Engine:
                 break
             job.note = next((waiting.reason for _, waiting in pod.waiting()), pod.status.reason)
             if pod.finished:
+                job.note = "OOMKilled" if out_of_memory(pod, Roles()) else job.note
                 return pod
             if pod.status.phase == "Running":
                 job.move_to("running")

@@ -8,12 +8,15 @@ import msgspec
 
 from bide.runner.attempt import RunnerError
 from bide.runner.record import FORMAT_VERSION, RECORD_KIND, RECORD_LABEL, Request, State, name_for
+from bide.verdicts import causes
 from bide.verdicts.duration import DurationError, parse_duration
 from bide.verdicts.objects import Pod
 from bide.verdicts.policy import Policy
 
 # A ConfigMap holds 1 MiB. The rest is left for the state, which is largest once this has gone.
 _LARGEST = 1000 * 1024
+# Kubernetes' default grace period, and the seconds that a kubelet takes to act on its end.
+_USUAL_GRACE, _TO_KILL = 30, 3
 _OWNER_FIELDS = ("apiVersion", "kind", "name", "uid")
 
 
@@ -54,10 +57,11 @@ def new_record(
         bool(keep_by_default),
     )
     try:
+        checked = _checked(manifest, namespace, main_container)
         data = {
             "request": msgspec.json.encode(request),
-            "state": msgspec.json.encode(_first_state(earlier)),
-            "manifest": msgspec.json.encode(_checked(manifest, namespace, main_container)),
+            "state": msgspec.json.encode(_first_state(earlier, checked["spec"])),
+            "manifest": msgspec.json.encode(checked),
         }
     except (TypeError, UnicodeError, msgspec.DecodeError) as error:
         raise RunnerError(f"the task cannot be stored as a Pod in JSON: {error}") from None
@@ -76,9 +80,17 @@ def new_record(
     }
 
 
-def _first_state(earlier: State | None) -> State:
-    """A retry goes on from the losses of the attempt before it, and has budgets of its own."""
-    return State(losses=earlier.losses) if earlier else State()
+def _first_state(earlier: State | None, spec: Mapping[str, Any]) -> State:
+    """A retry goes on from the losses of the attempt before it, and has budgets of its own.
+
+    A pod that was stopped at work can run on for its grace period, and the retry waits for that.
+    """
+    if not earlier:
+        return State()
+    if earlier.verdict.cause != causes.RUN_TIMEOUT.name or not earlier.failed_at:
+        return State(losses=earlier.losses)
+    grace = spec.get("terminationGracePeriodSeconds", _USUAL_GRACE)
+    return State(losses=earlier.losses, not_before=earlier.failed_at + grace + _TO_KILL)
 
 
 def _checked(manifest: Mapping[str, Any], namespace: str, main: str | None) -> dict[str, Any]:

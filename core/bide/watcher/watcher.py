@@ -84,15 +84,12 @@ class Watcher(Controller):
                 self.start(key, self._losses.store_some)
             return
         pod = self._pods[key]
-        if case.written_over == pod.metadata.resource_version or is_ignored(pod):
+        if case.written_over == pod.metadata.resource_version:
             return
-        if not case.task:
-            case.task = recognise(self.namespace.server.plugins, pod, partial(self.tell, key))
-            if case.task:
-                case.roles = self._judge.roles(pod, case.task)
-                if REMEDY_ANNOTATION in pod.metadata.annotations and case.task.owned:
-                    for remedy in remedy_on(pod).transitions():
-                        self.tell(key, remedy, pod)
+        if not case.task:  # as also when its labels or annotations have changed
+            if is_ignored(pod):
+                return
+            self._recognise(pod, case)
         task, now = case.task, self._now()
         if pod.metadata.deletion_timestamp and self._stranded.check(pod, task, case, now):
             return
@@ -111,6 +108,15 @@ class Watcher(Controller):
         if pod := pod or self._pods.get(key):
             meta = pod.metadata
             self.recorder.record(transition, meta.name, meta, pod=meta.name, uid=meta.uid)
+
+    def _recognise(self, pod: Pod, case: Case) -> None:
+        tell = partial(self.tell, pod.metadata.uid)
+        case.task = task = recognise(self.namespace.server.plugins, pod, tell)
+        if task:
+            case.roles = self._judge.roles(pod, task)
+        if task and task.owned and REMEDY_ANNOTATION in pod.metadata.annotations:
+            for remedy in remedy_on(pod).transitions():
+                tell(remedy, pod)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new:
@@ -230,11 +236,11 @@ class Watcher(Controller):
             self._actions.remove_leftover(pod, case, standing.given_up, now)
 
     def _wait(self, found: Judgement, case: Case, standing: Standing | None, now: float) -> None:
-        pod, verdict = found.pod, found.verdict
+        pod, verdict, cause = found.pod, found.verdict, found.diagnosis.cause
         if verdict.deadline is None:
             return
         self.work.add_at(pod.metadata.uid, verdict.deadline)
-        routine, quiet = found.diagnosis.cause.routine, found.diagnosis.cause.told_after
+        routine, quiet = cause.routine, cause.told_after
         if quiet is not None and (routine := now < found.since + quiet):
             self.work.add_at(pod.metadata.uid, found.since + quiet)
         # An engine that counts attempts may also charge one for a pull that is under way.

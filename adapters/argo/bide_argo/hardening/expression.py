@@ -87,8 +87,9 @@ QUOTA_REFUSED = (
     r"|Internal error occurred: resource quota evaluation timed out)`"
 )
 
-# The expression cannot see a pod's size. So it allows enough retries to go from 64Mi to 256Gi, and
-# the Mutator refuses the first pod that it cannot make larger.
+# The expression cannot see a pod's size. So it allows enough retries to go from 64Mi to 256Gi. At
+# the ceiling the Watcher adds its words to the message, and if Argo was quicker than that, the
+# Mutator refuses the next pod.
 OUT_OF_MEMORY, MOST_GROWTHS = r": OOMKilled \(exit", 13
 
 # Argo names each node of a handler after it. A name can hold a loop's item, which is any text. So
@@ -128,8 +129,9 @@ def platform_fault(
         for budget, group in groupby(rows, key=lambda row: row[0])
     )
     if growing:
-        starved = _says(f"^{one_of(growing)}{OUT_OF_MEMORY}")
-        choices = f"{starved} ? {total(MOST_GROWTHS)} : {choices}"
+        starved = f"^{one_of(growing)}{OUT_OF_MEMORY}"
+        at_ceiling = _says(rf"{starved} code \d+\): {MESSAGE_PREFIX}")
+        choices = f"{at_ceiling} ? 0 : {_says(starved)} ? {total(MOST_GROWTHS)} : {choices}"
     helpers = _helpers(injected, lambda cause: total(free_retries(cause, policy)))
     return f"asInt(retries) < ({choices}{helpers})"
 

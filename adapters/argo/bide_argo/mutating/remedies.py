@@ -1,16 +1,19 @@
 """The change to a step's new pod: the remedies for what ended its earlier ones."""
 
+import re
 from functools import partial
 
 import msgspec
 
-from bide.adapter import HARDEN_ANNOTATION, UNREADABLE, Fields, Pod, says_no
+from bide.adapter import HARDEN_ANNOTATION, OBJECT_NAME, UNREADABLE, Fields, Pod, says_no
 from bide.adapter.mutate import Changes, Mutation, apply_remedies
-from bide.adapter.serve import Namespace
+from bide.adapter.serve import ApiError, Namespace, api_path
 from bide_argo import pods
 from bide_argo.hardening.expression import OUT_OF_MEMORY
 from bide_argo.hardening.strategy import users_limit
-from bide_argo.workflows.manifest import Data
+from bide_argo.workflows.manifest import API_VERSION, Data
+
+_GOES_ON_AFTER_FAILURE = re.compile(rb'"continueOn":|\.(Failed|Errored|AnySucceeded|AllFailed)\b')
 
 
 class _Strategy(Fields, frozen=True):
@@ -30,9 +33,23 @@ async def _mutate(manifest: Data, namespace: Namespace) -> Changes | None:
         (meta.labels | meta.annotations).get(HARDEN_ANNOTATION)
     ):
         return None
-    is_only_for_memory = partial(_is_only_for_memory, manifest, pods.attempt_of(pod))
-    changed = await apply_remedies(manifest, pod, task, namespace, is_only_for_memory)
+    is_needless = partial(_is_needless, manifest, pod, namespace)
+    changed = await apply_remedies(manifest, pod, task, namespace, is_needless)
     return Changes(changed) if changed else None
+
+
+async def _is_needless(manifest: Data, pod: Pod, namespace: Namespace) -> bool:
+    """A refusal ends its step as Error and not as Failed, which some workflows tell apart."""
+    owner = pod.metadata.owner
+    if not (owner and _is_only_for_memory(manifest, pods.attempt_of(pod))):
+        return False
+    if not OBJECT_NAME.fullmatch(owner.name):
+        return False
+    try:
+        path = api_path(API_VERSION, "workflows", namespace.name, owner.name)
+        return not _GOES_ON_AFTER_FAILURE.search(await namespace.server.client.get(path))
+    except ApiError:
+        return False
 
 
 def _is_only_for_memory(manifest: Data, attempt: int) -> bool:

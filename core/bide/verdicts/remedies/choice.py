@@ -75,11 +75,13 @@ def capacity_move(
     return due, replace(verdict, cause=cause.name, hint=hint)
 
 
-def is_remedied(pod: Pod, cause: str) -> bool:
-    """Whether an ending with this cause, other than for memory, can change the next pod."""
-    if cause in _WITHOUT_A_NODE:
-        return bool(remedy_on(pod).grown)
-    return cause in CAPACITY_MOVES or cause in NODE_FAULTS or cause in INTERRUPTIONS
+def cause_of_loss(pod: Pod, cause: str) -> str:
+    """What an ending that is no OOM counts as, or "" if it cannot change the next pod."""
+    if cause in _WITHOUT_A_NODE:  # which may be the fault of the pod's own remedy
+        has = remedy_on(pod)
+        return NO_ON_DEMAND_NODE.name if has.on_demand else cause if has.grown else ""
+    counts = cause in CAPACITY_MOVES or cause in NODE_FAULTS or cause in INTERRUPTIONS
+    return cause if counts else ""
 
 
 def growth_note(pod: Pod, cause: str) -> str:
