@@ -204,3 +204,12 @@ def test_the_image_names_its_user_by_number_and_is_sent_every_file_that_it_copie
     assert re.search(r"^USER [1-9]\d*:\d+$", recipe, re.M), "runAsNonRoot can check no name"
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
     assert all((ROOT / name).exists() for name in copied)
+
+
+def test_a_sites_spot_nodes_and_its_most_memory_reach_the_pod(tmp_path):
+    text = 'max_memory = "2G"\n[spot]\nlabels = ["a.io/pool=cheap", "b"]\ntaints = ["c=d", "e"]\n'
+    (file := tmp_path / "policy.toml").write_text(text)
+
+    stored = objects(printed("-n", "a", f"--policy={file}"), "ConfigMap")[0]["data"]["policy.toml"]
+
+    assert SitePolicy.from_toml(stored) == SitePolicy.from_toml(text) != SitePolicy()
