@@ -288,12 +288,12 @@ def carrying(text):
 
 
 def test_a_file_keeps_its_policy_and_given_options_go_over_it():
-    text = '{"version": 1, "resubmits": 4, "max_memory": "8Gi", "pull_grace": "1h"}'
+    text = '{"version": 1, "resubmits": 4, "max_disk": "8Gi", "pull_grace": "1h"}'
     result, notes = hardened(carrying(text))
     assert (stored(result), strategy_of(result)["limit"]) == (text, "4")
-    assert "unknown option 'max_memory'" in notes
+    assert "unknown option 'max_disk'" in notes
     result, _ = hardened(result, Policy(pull_grace="5m"))
-    assert stored(result) == '{"version":1,"max_memory":"8Gi","pull_grace":"5m","resubmits":4}'
+    assert stored(result) == '{"version":1,"max_disk":"8Gi","pull_grace":"5m","resubmits":4}'
     assert strategy_of(result)["limit"] == "4"
 
 

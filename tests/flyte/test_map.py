@@ -259,7 +259,8 @@ def lost(target, **arguments):
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_each_option_that_the_items_do_not_get_is_named(name):
-    option = {name: 5 if name.endswith("resubmits") else "2h"}
+    is_count = name.endswith(("resubmits", "losses", "nodes"))
+    option = {name: "2Gi" if name == "max_memory" else 5 if is_count else "2h"}
 
     @task(task_config=Bide(**option))
     def with_bide(number: int) -> None: ...
@@ -270,12 +271,13 @@ def test_each_option_that_the_items_do_not_get_is_named(name):
 
     never = name in ("quota_wait", "api_wait", "resubmits", "unknown_resubmits", "keep_failed")
     in_part = name in ("pull_grace", "fail_grace", "config_grace")
-    assert lost(partial(with_bide)) == [name] * never + [f"all of {name}"] * in_part
+    named = never or name == "max_memory"
+    assert lost(partial(with_bide)) == [name] * named + [f"all of {name}"] * in_part
     assert lost(with_guard, isolate=True) == [name] * never
 
 
 def test_options_that_hold_as_given_are_not_named():
-    @task(task_config=Bide(pull_grace="2m", resubmits=0))
+    @task(task_config=Bide(pull_grace="2m", resubmits=0, max_memory="2Gi"))
     def modest(number: int) -> None: ...
 
     assert lost(modest, concurrency=2, min_successes=1, metadata=TaskMetadata(retries=1)) == []

@@ -49,7 +49,8 @@ def lost_options(task: Any, metadata: TaskMetadata | None = None) -> Iterator[st
     full outside a map. A `@guarded` task is bound by Flyte's clocks wherever it runs.
     """
     is_bide, given = isinstance(task, BideTask), dict[str, Any]()
-    for each in filter(None, (task.metadata, metadata)):
+    layers = [each for each in (task.metadata, metadata) if each]
+    for each in layers:
         given |= read_stored((each.annotations or {}).get(POLICY_ANNOTATION)).policy.given
     if is_bide:
         given |= task.policy.given
@@ -58,6 +59,8 @@ def lost_options(task: Any, metadata: TaskMetadata | None = None) -> Iterator[st
             yield f"{name} ({_CONNECTOR_ONLY[name]})"
         elif is_bide and name in _CUT_SHORT and value > _CUT_SHORT[name][0]:
             yield f"all of {name} ({_CUT_SHORT[name][1]})"
+        elif is_bide and name == "max_memory" and value and not any(x.retries for x in layers):
+            yield f"{name} (each larger pod spends a retry, and they have none)"
 
 
 def lost_arguments(arguments: Mapping[str, Any]) -> Iterator[str]:
