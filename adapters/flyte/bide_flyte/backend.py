@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from bide.adapter import format_duration
+from bide.adapter import WaitingReasons, format_duration
 from bide_flyte.config import FlyteConfig
+from bide_flyte.contract import PRIMARY_ANNOTATION
 
 # Each field of `Backend`, by its place in Flyte's configuration.
 _SETTINGS = {
@@ -41,6 +42,15 @@ class Backend:
             elif config.has(path):
                 found[field] = config.get(path, type(default))
         return cls(**found)
+
+    @property
+    def reasons(self) -> WaitingReasons:
+        return WaitingReasons(
+            pull_grace=self.pull_grace,
+            create_grace=self.create_grace,
+            config_grace=self.config_grace,
+            main_annotation=PRIMARY_ANNOTATION,
+        )
 
     def as_config(self) -> dict[str, Any]:
         """The settings, as Flyte's configuration spells them."""

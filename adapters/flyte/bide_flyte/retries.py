@@ -15,41 +15,13 @@ from bide.adapter import (
     Replacement,
     Verdict,
     causes,
-    epoch,
-    pull_just_failed,
 )
 from bide_flyte.backend import Backend
-
-_PULLING = ("ErrImagePull", "ImagePullBackOff")
-_IN_PROGRESS = ("ContainerCreating", "PodInitializing")
-_PULL_CAUSES = {
-    cause.name
-    for cause in (
-        causes.IMAGE_MISSING,
-        causes.IMAGE_FORBIDDEN,
-        causes.IMAGE_UNUSABLE,
-        causes.REGISTRY_UNAUTHORIZED,
-        causes.PULL_THROTTLED,
-        causes.REGISTRY_DOWN,
-        causes.REGISTRY_UNKNOWN,
-        causes.PULL_FAILING,
-        causes.UNPACK_FAILING,
-        causes.NODE_DISK_FULL,
-    )
-}
-_NODES_CAUSES = (causes.NODE_SLOW.name, causes.CONTAINER_STUCK.name)
-# Seconds before Flyte gives up. A pull that fails within the first is the kubelet's last: by then
-# it backs off for longer than that. Otherwise it may still try, so it is given until the second,
-# and a pull that is under way until the third.
-_LAST_PULL, _LAST_CHANCE, _LAST_MOMENT = 35.0, 10.0, 2.0
 
 
 def gives_up_at(pod: Pod, verdict: Verdict, since: float, backend: Backend) -> float | None:
     """When Flyte ends the attempt because of what its containers wait for, if it ever does."""
-    if not (found := _grace(pod, verdict, backend)):
-        return None
-    began, grace = found
-    return max(began + grace, since)
+    return backend.reasons.gives_up_at(pod, verdict, since)
 
 
 def replace(
@@ -65,30 +37,15 @@ def replace(
     # The user's retries would not help here: Flyte fails the task for good, or waits for ever.
     if verdict.action is Action.RESUBMIT and verdict.cause == causes.NODE_FAULTY.name:
         return Replacement(now)
-    if verdict.cause in _NODES_CAUSES and _status_reason(pod) == "CreateContainerError":
-        if verdict.action is Action.RESUBMIT:
-            return Replacement(now)
-        gives_up = gives_up_at(pod, verdict, since, backend) or 0.0
-        return Replacement(gives_up - _LAST_CHANCE) if now < gives_up + _LAST_PULL else None
-    if user_retries_left(attempt, backend) != 0:
+    reasons = backend.reasons
+    is_the_nodes = reasons.node_cannot_create(pod, verdict)
+    if not is_the_nodes and user_retries_left(attempt, backend) != 0:
         return None
     if verdict.action is Action.RESUBMIT:
         return Replacement(now)
-    reason = _status_reason(pod)  # an Event alone must never cost a pod
-    if reason not in _PULLING or not (found := _grace(pod, verdict, backend)):
-        return None
-    gives_up = sum(found)
-    if verdict.deadline is not None and verdict.deadline < gives_up:
-        return None  # bide's own deadline comes first
-    if now > max(gives_up, since) + _LAST_PULL:
-        return None  # Flyte has let it be, so its real limit is longer than we were told
-    if verdict.cause == causes.STARTING.name:
-        # Flyte does not see the new pull, and goes by the back-off that the status still shows.
-        return Replacement(gives_up - _LAST_MOMENT) if reason == "ImagePullBackOff" else None
-    last_pull = gives_up - min(_LAST_PULL, backend.pull_grace / 2)
-    if now >= last_pull and pull_just_failed(pod, now):
-        return Replacement(now)
-    return Replacement(max(last_pull, gives_up - _LAST_CHANCE))
+    when = reasons.when_to_leave_node if is_the_nodes else reasons.when_to_pull_anew
+    at = when(pod, verdict, since, now)
+    return None if at is None else Replacement(at)
 
 
 def user_retries_left(attempt: Attempt, backend: Backend) -> int | None:
@@ -102,31 +59,3 @@ def user_retries_left(attempt: Attempt, backend: Backend) -> int | None:
 
 def _has_system_retries(attempt: Attempt, backend: Backend) -> bool:
     return not backend.ignore_retry_cause and attempt.platform_failures < backend.system_retries
-
-
-def _status_reason(pod: Pod) -> str:
-    """The reason that Flyte goes by: that of the first regular container that waits."""
-    states = (status.state.waiting for status in pod.status.container_statuses)
-    return next((waiting.reason for waiting in states if waiting), _IN_PROGRESS[0])
-
-
-def _waits_for(pod: Pod, verdict: Verdict) -> str:
-    """That reason, or the one that the status is about to show."""
-    reason = _status_reason(pod)
-    initialised = all(status.has_started for status in pod.status.init_container_statuses)
-    if reason in _IN_PROGRESS and initialised and verdict.cause in _PULL_CAUSES:
-        return _PULLING[0]  # an Event tells of a failed pull some seconds before the status does
-    return reason
-
-
-def _grace(pod: Pod, verdict: Verdict, backend: Backend) -> tuple[float, float] | None:
-    """When Flyte's clock started, which is when the pod was first unready, and how long it runs."""
-    ready, reason = pod.condition("Ready"), _waits_for(pod, verdict)
-    began = epoch(ready.last_transition_time) if ready else None
-    if began is None or reason in _IN_PROGRESS or pod.status.phase != "Pending":
-        return None
-    graces = dict.fromkeys(_PULLING, backend.pull_grace) | {
-        "CreateContainerError": backend.create_grace,
-        "CreateContainerConfigError": backend.config_grace,
-    }
-    return began, graces.get(reason, 0.0)

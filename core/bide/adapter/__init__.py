@@ -5,7 +5,7 @@ a module of its own, so that a command loads only what it uses: `check`, `claims
 `deploy`, `mutate`, `parallelism`, `serve` and `why`.
 """
 
-from bide.capacity.claimant import Claimant
+from bide.capacity.claimant import Claimant, Holding
 from bide.errors import BideError, first_cause
 from bide.plugins import diagnose, hookimpl, installed_plugins
 from bide.verdicts import causes
@@ -26,10 +26,12 @@ from bide.verdicts.mark import (
 )
 from bide.verdicts.objects import (
     UNREADABLE,
+    Condition,
     Event,
     Fields,
     Metadata,
     NodeRequirement,
+    OwnerReference,
     Pod,
     Status,
     Terminated,
@@ -75,6 +77,7 @@ from bide.verdicts.steering import (
     stop_by_deadline,
 )
 from bide.verdicts.transitions import Kind, Transition
+from bide.verdicts.waiting_reasons import WaitingReasons
 
 __all__ = [
     "ATTEMPT_LABEL",
@@ -100,11 +103,13 @@ __all__ = [
     "Cause",
     "Claimant",
     "Clocks",
+    "Condition",
     "Diagnosis",
     "DurationError",
     "Event",
     "Fields",
     "History",
+    "Holding",
     "Kind",
     "Lineage",
     "Mark",
@@ -112,6 +117,7 @@ __all__ = [
     "NodeRequirement",
     "Observation",
     "Outlook",
+    "OwnerReference",
     "Patch",
     "Pod",
     "Policy",
@@ -132,6 +138,7 @@ __all__ = [
     "Toleration",
     "Transition",
     "Verdict",
+    "WaitingReasons",
     "causes",
     "decide",
     "diagnose",

@@ -1,7 +1,7 @@
 """What an adapter needs to add a command or a flag, and to read a file within the limits."""
 
 from bide.address import parse_address
-from bide.commands.options import add_policy_options, policy_from, site_policy_from
+from bide.commands.options import add_policy_options, policy_from, seconds, site_policy_from
 from bide.commands.text import plain
 from bide.limits import (
     LIMITS,
@@ -26,6 +26,7 @@ __all__ = [
     "policy_from",
     "read_input",
     "safe_loader",
+    "seconds",
     "site_policy_from",
     "yaml_events",
 ]

@@ -8,9 +8,11 @@ leader.
 from collections import OrderedDict
 from collections.abc import Coroutine
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from bide.admission.routes import for_good
+from bide.admission.holder import Holder
+from bide.admission.routes import MOST_IN_LINE, for_good
 from bide.admission.waited import Waited
 from bide.capacity.charge import Charge, ResourceQuota, charge_of
 from bide.capacity.claimant import Claimant
@@ -28,7 +30,7 @@ from bide.kube.view import Source
 from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict
 from bide.verdicts.diagnosis import Action
-from bide.verdicts.labels import ATTEMPT_LABEL
+from bide.verdicts.labels import ATTEMPT_LABEL, MUTATED_ANNOTATION
 from bide.verdicts.mark import is_ignored
 from bide.verdicts.objects import Pod, Status
 from bide.verdicts.transitions import Kind, Transition
@@ -37,12 +39,10 @@ from bide.verdicts.transitions import Kind, Transition
 _FIRST_LAPSE, _SHORTEST_LAPSE, _LONGEST_LAPSE = 40.0, 25.0, 120.0
 # Its wait counts on for this long after its last ask.
 _MEMORY = 900.0
-# An engine asks for the items of a fan-out in a row, less than this far apart.
-_GATHER = 3.0
 # A watch that has expired takes a moment to mend, and Flyte can fail a pod that is let through.
 _WHILE_BLIND = 10.0
-# The most pods that one namespace has in line, and the most characters that are kept of each.
-MOST_IN_LINE, _LONGEST_ENTRY = 20_000, 2048
+# The most characters that are kept of each pod in line.
+_LONGEST_ENTRY = 2048
 
 _HELD = Verdict(Action.WAIT, causes.QUOTA_FULL.name, "", "", None)
 _RUNNER_LEASES = Source(*LEASES, Lease, {"fieldSelector": f"metadata.name={RUNNER_LEASE}"})
@@ -84,7 +84,18 @@ class Gate(Controller):
         self.meter.state = lambda: (not self.leader or self.orderer() == own, self.sees)
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
-        return [self._quotas.run(), self._waited.run()]
+        return [self._quotas.run(), self._waited.run(), self._hold()]
+
+    async def _hold(self) -> None:
+        await self._quotas.meets_stand_ins.wait()
+        if not self.namespace.observe:
+            await self._holder.run()
+
+    @cached_property
+    def _holder(self) -> Holder:
+        """It is made on first use, as most namespaces never need one."""
+        self._quotas.meets_stand_ins.set()
+        return Holder(self, lambda: self.orderer() == self.namespace.server.gate_address)
 
     @property
     def knows_a_quota(self) -> bool:
@@ -110,12 +121,17 @@ class Gate(Controller):
     async def answer(self, pod: Pod, claimant: Claimant) -> Status | None:
         """A refusal, or None to let the pod go."""
         charge = charge_of(pod.spec)
-        if self._queue.usage.too_small(charge) and not await self._was_in_line(pod, charge):
+        is_held = claimant.holding and pod.metadata.name in self._holder
+        is_too_large = not is_held and self._queue.usage.too_small(charge)
+        if is_too_large and not await self._was_in_line(pod, charge):
             if _is_runners(pod):
                 return None
             if verdict := await self._never(charge):
                 return self._for_good(pod, verdict)
         self._check_room(pod, claimant, charge)
+        if claimant.holding:
+            is_again = MUTATED_ANNOTATION in pod.metadata.annotations
+            return await self._holder.answer(pod, claimant, charge, is_again=is_again)
         if self.namespace.observe:
             self._note(pod, self.clock.monotonic())
             return None
@@ -151,7 +167,8 @@ class Gate(Controller):
         words = (name, claimant, _owner(pod), charge.priority_class, *names)
         if sum(map(len, words)) > _LONGEST_ENTRY:
             raise BideError(f"a pod's names and resources are above {_LONGEST_ENTRY} characters")
-        if len(askers) >= MOST_IN_LINE and name not in askers:
+        line = self._holder if claimant.holding else askers
+        if len(line) >= MOST_IN_LINE and name not in line:
             raise BideError(f"namespace {self.namespace} has {MOST_IN_LINE:,} pods in line")
 
     def _order(self, pod: Pod, claimant: Claimant, charge: Charge) -> Status | None:
@@ -161,8 +178,8 @@ class Gate(Controller):
             return None  # our Runner's, a duplicate, or one that the server will answer itself
         last_ask = self._askers[key].last if key in self._askers else now
         asker = self._note(pod, now)
-        gather = _GATHER if claimant.fans_out else 0.0
-        queue.ask(key, claimant, charge, now + asker.lapse, run=run_of(pod), now=now, gather=gather)
+        lapses, run = now + asker.lapse, run_of(pod)
+        queue.ask(key, claimant, charge, lapses, run=run, now=now, gather=claimant.gather)
         self._quotas.keep_ticking()
         self.meter.tally(_HELD).seconds += min(now - last_ask, _LONGEST_LAPSE)
         if queue.might_go(key):

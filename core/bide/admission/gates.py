@@ -1,20 +1,24 @@
 """The Gate's routes: each new pod goes to its namespace's Gate, on the replica that orders."""
 
 import asyncio
+import time
 from functools import partial
+from typing import Any
 
 import aiohttp
 import msgspec
 
 from bide.admission.gate import Gate
+from bide.admission.held import AS_STAND_IN, LONG_POLL
 from bide.admission.routes import GATE, AdmissionRequest, Route
 from bide.admission.server import AdmissionServer
 from bide.control.server import Server
 from bide.kube.decoding import decode
 from bide.verdicts.objects import Pod, Status
+from bide.verdicts.stand_in import STAND_IN, make_stand_in
 
-# A replica that does not order passes the question on to this path, where it goes no further.
-_ORDER_PATH = "/order"
+# A replica that does not order passes the question on to these paths, where it goes no further.
+_ORDER_PATH, _HOLD_PATH = "/order", "/hold"
 
 _read_pod = msgspec.json.Decoder(Pod).decode
 
@@ -25,27 +29,54 @@ class Gates:
     def __init__(self, server: Server, admission: AdmissionServer) -> None:
         self.ready = asyncio.Event()
         self.routes = [
-            Route(GATE, "/admit", partial(self._review, may_pass_on=True), ("", "pods")),
-            Route(GATE, _ORDER_PATH, partial(self._review, may_pass_on=False)),
+            Route(GATE, "/admit", partial(self._review, _ORDER_PATH, True), ("", "pods")),
+            *(Route(GATE, x, partial(self._review, x, False)) for x in (_ORDER_PATH, _HOLD_PATH)),
         ]
         self._server, self._admission = server, admission
 
     async def run(self) -> None:
         await self._server.served.run_in_each(GATE, lambda each: each.shared(Gate), self.ready)
 
-    async def _review(self, request: AdmissionRequest, *, may_pass_on: bool) -> Status | None:
+    async def hold(
+        self, request: AdmissionRequest, pod: dict[str, Any], until: float
+    ) -> Status | bool:
+        """For the Mutator: a refusal, or whether this new pod has been turned into a stand-in.
+
+        It is the pod as the Mutator has changed it. The answer is due by `until`, a monotonic time.
+        """
+        annotations = pod["metadata"].get("annotations", {})
+        record = annotations.pop(STAND_IN, "")
+        if {"name": STAND_IN} not in pod["spec"].get("schedulingGates", ()):
+            if request.dry_run:
+                return False
+            request = msgspec.structs.replace(request, object=msgspec.Raw(msgspec.json.encode(pod)))
+            answer = await self._review(_HOLD_PATH, True, request)
+            # An engine asks again at once, so the answer is put off for as long as it can be.
+            while answer and answer.code == 409 and time.monotonic() + LONG_POLL < until:
+                answer = await self._review(_HOLD_PATH, True, request)
+            if not answer or answer.code != AS_STAND_IN:
+                return answer or False
+            record = answer.message
+        make_stand_in(pod, record, self._server.home)
+        return True
+
+    async def _review(
+        self, path: str, may_pass_on: bool, request: AdmissionRequest
+    ) -> Status | None:
         gate = self._server.served[request.namespace].shared(Gate)
         if not gate.knows_a_quota:
             return None
         pod = decode(_read_pod, request.object)
-        if (claimant := gate.claimant(pod)) is None:
+        claimant = gate.claimant(pod)
+        # A pod that is held has had its answer from the Mutator, and any other gets none there.
+        if claimant is None or bool(claimant.holding) != (path == _HOLD_PATH):
             return None
         if (orderer := gate.orderer()) and orderer != self._server.gate_address:
             if not self._admission.service:
                 return None  # on loopback the leader has a registration too, and is asked itself
             try:
                 if may_pass_on:
-                    return await self._admission.ask_replica(orderer, _ORDER_PATH, request)
+                    return await self._admission.ask_replica(orderer, path, request)
             except (aiohttp.ClientError, TimeoutError) as error:
                 text = f"the Gate at {orderer} does not answer, so this one does: {error!r}"
                 self._admission.complain(text)

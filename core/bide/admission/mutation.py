@@ -42,6 +42,8 @@ class Mutation:
     label: str = ""
     # What sets its webhook apart, if another adapter changes the same kind.
     name: str = ""
+    # Whether these are pods whose `Claimant` has a `holding`, so that the Gate answers them here.
+    is_held: bool = False
 
     @property
     def group(self) -> str:

@@ -6,12 +6,14 @@ So the sizes are checked here, for every adapter.
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import msgspec
 
+from bide.admission.gates import Gates
 from bide.admission.mutation import Changes, Mutation, Refused, Unchanged
 from bide.admission.patch import patch_between
 from bide.admission.routes import (
@@ -29,12 +31,12 @@ from bide.kube.decoding import decode
 from bide.kube.kinds import PartialObject
 from bide.kube.view import KIB
 from bide.verdicts.diagnosis import excerpt
+from bide.verdicts.labels import MUTATED_ANNOTATION
 from bide.verdicts.mark import is_ignored
 from bide.verdicts.objects import Pod, Status
 
 log = logging.getLogger(__name__)
 
-NOTE_ANNOTATION = "bide/mutated"
 NOTE_VERSION = 1
 # The API server refuses an object whose annotations have more bytes than this in all.
 _ALL_ANNOTATIONS = 256 * KIB
@@ -48,8 +50,10 @@ _read_metadata = msgspec.json.Decoder(PartialObject).decode
 class Mutator:
     """The Mutator of all served namespaces. It keeps no state, so any replica can answer."""
 
-    def __init__(self, server: Server, mutations: Sequence[Mutation]) -> None:
-        self._server = server
+    def __init__(
+        self, server: Server, mutations: Sequence[Mutation], gates: Gates | None = None
+    ) -> None:
+        self._server, self._gates = server, gates
         self.routes = [
             Route(
                 MUTATOR,
@@ -70,10 +74,18 @@ class Mutator:
         # A changed pod can wait for ever, unless the Watcher is able to end it.
         if namespace.observe or namespace.view(PODS).refusal or is_ignored(Pod(meta)):
             return None
+        until = time.monotonic() + _PATIENCE
         try:
             if not (result := await _mutated(mutation, request.object, namespace)):
                 return None
             before, (after, changes) = msgspec.json.decode(request.object), result
+            held = (
+                self._gates and mutation.is_held and await self._gates.hold(request, after, until)
+            )
+            if isinstance(held, Status):
+                return held
+            if held:
+                changes = Changes(["it stands in for a pod that waits for quota"])
         except Refused as refusal:
             if not request.dry_run:
                 self._server.meters.of(MUTATOR, namespace.name).acted(
@@ -84,7 +96,8 @@ class Mutator:
         except Unchanged as reasons:
             before = {"metadata": {"annotations": meta.annotations} if meta.annotations else {}}
             after, changes = {"metadata": dict(before["metadata"])}, Changes(left=reasons.args)
-        annotations = {**after["metadata"].get("annotations", {}), NOTE_ANNOTATION: _note(changes)}
+        note = {MUTATED_ANNOTATION: _note(changes)}
+        annotations = {**after["metadata"].get("annotations", {}), **note}
         if sum(len(f"{k}{v}".encode()) for k, v in annotations.items()) <= _ALL_ANNOTATIONS:
             after["metadata"]["annotations"] = annotations
         else:
@@ -96,7 +109,7 @@ class Mutator:
     def _report(self, namespace: Namespace, title: str, changes: Changes) -> None:
         meter = self._server.meters.of(MUTATOR, namespace.name)
         meter.acted("mutate" if changes.changed else "leave-alone")
-        if not changes.changed:
+        if changes.left and not changes.changed:
             why = excerpt("; ".join(changes.left))
             log.info("in namespace %s, the Mutator leaves %s alone: %s", namespace, title, why)
 

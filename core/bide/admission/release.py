@@ -1,8 +1,8 @@
 """The release of pods that the Mutator has changed, once no Watcher may end them.
 
-Such a pod makes its pull where its engine does not look, so with a missing image it would wait for
-ever. An init container cannot be taken out of a pod. So the pod is deleted, and its engine makes a
-new one, which the Mutator no longer changes.
+A stand-in would wait for ever. So would a pod with a missing image that makes its pull where its
+engine does not look, and an init container cannot be taken out of a pod. So the pod is deleted,
+and its engine makes a new one, which the Mutator no longer changes.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from bide.kube.informer import pages
 from bide.verdicts.labels import WAITS_FOR_LABEL
 from bide.verdicts.objects import Metadata, Pod
 from bide.verdicts.roles import PULL_CONTAINER
+from bide.verdicts.stand_in import is_stand_in
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +29,15 @@ def _query(home: str) -> dict[str, str]:
 
 
 def _is_held(pod: Pod) -> bool:
-    """Whether the pod has yet to get past bide's container."""
+    """Whether the pod is a stand-in, or has yet to get past bide's container."""
     has_it = any(each.name == PULL_CONTAINER for each in pod.spec.init_containers)
     is_past = any(each.name == PULL_CONTAINER and each.has_started for each in pod.statuses)
-    return has_it and not is_past and not pod.metadata.deletion_timestamp
+    return (is_stand_in(pod) or (has_it and not is_past)) and not pod.metadata.deletion_timestamp
 
 
 def _is_stuck(pod: Pod) -> bool:
     troubled = (status.name for status, waiting in pod.waiting() if not waiting.is_routine)
-    return _is_held(pod) and PULL_CONTAINER in troubled
+    return _is_held(pod) and (is_stand_in(pod) or PULL_CONTAINER in troubled)
 
 
 async def release_the_unprotected(server: Server) -> None:

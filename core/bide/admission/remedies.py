@@ -17,7 +17,7 @@ from bide.verdicts.decision import Verdict
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.labels import OBJECT_NAME
 from bide.verdicts.objects import Pod
-from bide.verdicts.remedies.choice import ceiling_of, policy_for, remedy
+from bide.verdicts.remedies.choice import ceiling_of, policy_for, remedy, used_up
 from bide.verdicts.remedies.manifest import apply
 from bide.verdicts.remedies.remedy import told_plainly
 from bide.verdicts.steering import Task
@@ -53,6 +53,11 @@ async def apply_remedies(
     if ceiling and last in (history.losses[-1].pod, "") and is_needless and await is_needless():
         evidence = "the task's last pod was OOMKilled"
         raise Refused(Verdict(Action.FAIL, causes.OUT_OF_MEMORY.name, evidence, ceiling, None))
+    if task.is_endless and (verdict := used_up(history, policy)):
+        # A retry that the user pays for has another name. After a restart, the ledger has to do.
+        named = namespace.server.shared(EndedPods).uid_of(namespace.name, pod.metadata.name)
+        if named == history.losses[-1].pod or not (named or lineage.previous):
+            raise Refused(verdict)
     apply(chosen := remedy(history, policy), manifest, namespace.server.spot)
     return [told_plainly(each) for each in chosen.transitions()]
 

@@ -12,6 +12,8 @@ from bide.verdicts.objects import Fields, Status
 GATE, MUTATOR = "gate", "mutator"
 # The longest that a server which hangs can hold up a create, for each of its webhooks.
 TIMEOUT_SECONDS = 2
+# The most pods that one namespace has in line.
+MOST_IN_LINE = 20_000
 
 JsonPatch = list[dict[str, Any]]
 

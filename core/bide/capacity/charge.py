@@ -43,6 +43,7 @@ class _Limit(Fields, frozen=True):
     type: str = ""
     default: Quantities | None = None
     default_request: Quantities | None = None
+    min: Quantities | None = None
     max: Quantities | None = None
     max_limit_request_ratio: Quantities | None = None
 

@@ -31,6 +31,7 @@ __all__ = [
     "UNTIL_RAISED",
     "FairQueue",
     "InLine",
+    "diagnose_deadlock",
     "diagnose_never_fits",
 ]
 
@@ -58,6 +59,15 @@ class InLine(Struct, frozen=True):
 def diagnose_never_fits(shortfalls: list[tuple[str, Shortfall]]) -> Diagnosis:
     hint = "Ask for less, or have the quota raised."
     return Diagnosis(causes.QUOTA_NEVER_FITS, _listed(shortfalls), hint)
+
+
+def diagnose_deadlock(shortfalls: list[tuple[str, Shortfall]]) -> Diagnosis:
+    evidence = "tasks that wait for their children hold the quota that this child needs"
+    hint = (
+        "Have the quota raised, run fewer parents at once, or have them ask for less. Parents can "
+        "also get a quota of their own, by a PriorityClass."
+    )
+    return Diagnosis(causes.QUOTA_DEADLOCK, f"{evidence}; {_listed(shortfalls)}", hint)
 
 
 def _listed(shortfalls: list[tuple[str, Shortfall]]) -> str:
@@ -193,6 +203,10 @@ class FairQueue:
         granted = this.play()
         self._settled = changes, moment.next_deadline
         return granted
+
+    def place(self, key: str) -> int:
+        """As in `standing`, or 0 unless the key waits."""
+        return self._line.place_of(entry) if (entry := self._waiting.get(key)) else 0
 
     def standing(self, key: str) -> InLine | None:
         """None unless the key waits. Its place assumes that all claimants stay, and none comes."""

@@ -243,14 +243,14 @@ async def _run(args: argparse.Namespace, server: Server, admission: AdmissionSer
 
 async def _admit(args: argparse.Namespace, server: Server, admission: AdmissionServer) -> None:
     """Serve the webhooks, from when the namespaces have been read."""
-    routes, is_read = [], server.meters.starting["watcher"]
+    routes, is_read, gates = [], server.meters.starting["watcher"], None
     async with asyncio.TaskGroup() as tasks:
         if args.gate:
             gates = Gates(server, admission)
             tasks.create_task(gates.run())
             routes, is_read = [*gates.routes], gates.ready
         if args.mutate:
-            routes += Mutator(server, server.plugins.hook.bide_mutation(args=args)).routes
+            routes += Mutator(server, server.plugins.hook.bide_mutation(args=args), gates).routes
             if server.all_namespaces and not server.observe:
                 tasks.create_task(release_the_unprotected(server))
         await admission.run(routes, once=is_read)

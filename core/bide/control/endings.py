@@ -11,7 +11,7 @@ from bide.plugins import first_answer, task_of
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Observation
 from bide.verdicts.labels import ATTEMPT_LABEL
-from bide.verdicts.losses import Loss
+from bide.verdicts.losses import ENDLESS_ENDINGS, Loss
 from bide.verdicts.mark import is_ignored, read_mark
 from bide.verdicts.objects import Pod
 from bide.verdicts.rules.endings import is_only_deleted
@@ -86,7 +86,8 @@ def note_ending(namespace: Namespace, pod: Pod) -> tuple[Place, Loss] | None:
         mark = read_mark(pod)
         name = mark.cause if mark and not mark.hands_off else causes.DELETED.name
     losses = namespace.shared(Losses)
-    if not (loss := losses.loss_of(pod, name, roles, policy)):
+    counts = task.is_endless and name in ENDLESS_ENDINGS
+    if not (loss := losses.loss_of(pod, name, roles, policy, counts=counts)):
         return None
     _, place = lineage_of(namespace, pod, task)
     return (place, loss) if losses.add(*place, loss) else None

@@ -55,8 +55,10 @@ class Losses:
         """By run and task, and then by the pod's UID. Most namespaces never need it."""
         return OrderedDict()
 
-    def loss_of(self, pod: Pod, cause: str, roles: Roles, policy: Policy) -> Loss | None:
-        """The loss of a pod that has ended for this cause, if a remedy could follow from it."""
+    def loss_of(
+        self, pod: Pod, cause: str, roles: Roles, policy: Policy, *, counts: bool = False
+    ) -> Loss | None:
+        """The loss of a pod that has ended for this cause, if it `counts` or has a remedy."""
         meta, shortage = pod.metadata, None
         starved = policy.max_memory and cause in _OWN_ENDINGS and out_of_memory(pod, roles)
         if starved:
@@ -66,7 +68,7 @@ class Losses:
             cause = causes.OUT_OF_MEMORY.name
             shortage = shortage_of(pod.spec, starved, quotas.values(), ranges.values())
             shortage = replace(shortage, container="") if starved == meta.name else shortage
-        elif not (cause := cause_of_loss(pod, cause)):
+        elif not counts and not (cause := cause_of_loss(pod, cause)):
             return None
         created = epoch(meta.creation_timestamp) or 0.0
         return Loss(meta.uid, created, cause, pod.spec.node_name, shortage)

@@ -10,10 +10,12 @@ from bide.capacity.queue import FairQueue
 from bide.control.controller import Controller
 from bide.control.namespace import Namespace
 from bide.kube.cache import PODS
+from bide.kube.flag import Flag
 from bide.kube.view import Source
 from bide.plugins import first_answer
 from bide.verdicts.labels import ATTEMPT_LABEL, CLAIMANT_ANNOTATION
 from bide.verdicts.objects import Pod
+from bide.verdicts.stand_in import is_stand_in
 from bide.verdicts.transitions import Transition
 
 QUOTAS = Source("v1", "resourcequotas", ResourceQuota)
@@ -25,14 +27,15 @@ _TICK = 0.5
 class Quotas(Controller):
     """The controller of the queue. Get it with `namespace.shared`. Each user may call `run`.
 
-    `on_turn` hears of each key that gets its turn, and `on_pod` of each whose pod has been made.
-    The queue goes by `clock.monotonic`.
+    Each of `on_turn` hears of each key that gets its turn, and `on_pod` of each whose pod has been
+    made. The queue goes by `clock.monotonic`. `meets_stand_ins` is set once there is or may be one.
     """
 
     def __init__(self, namespace: Namespace) -> None:
         super().__init__(namespace)
         self.queue = namespace.server.meters.queues[namespace.name] = FairQueue()
-        self.on_turn: Callable[[str], None] = lambda key: None
+        self.on_turn: tuple[Callable[[str], None], ...] = ()
+        self.meets_stand_ins = Flag()
         self.on_pod: Callable[[str], object] = lambda key: None
         self._claimants = namespace.server.plugins.hook.bide_claimant
         self._pods = self.watch(PODS, self._on_pod)
@@ -71,13 +74,13 @@ class Quotas(Controller):
         found = first_answer(self._claimants, on_failure, pod=pod)
         if (name := found if given is None else given) is None:
             return None
-        known = found if isinstance(found, Claimant) else Claimant("")
-        return Claimant(str(name), fans_out=known.fans_out, awaits_others=known.awaits_others)
+        return found.renamed(str(name)) if isinstance(found, Claimant) else Claimant(str(name))
 
     def advance(self) -> None:
         self._stirred = False
         for key in self.queue.advance(self.clock.monotonic()):
-            self.on_turn(key)
+            for tell in self.on_turn:
+                tell(key)
 
     def stir(self) -> None:
         """Advance once the changes that have arrived together are all in."""
@@ -98,7 +101,12 @@ class Quotas(Controller):
         self.stir()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if self._counted is None or not (pod := new or old):
+        if not (pod := new or old):
+            return
+        if is_stand_in(pod):  # its name is in the queue for the pod that it stands in for
+            self.meets_stand_ins.set()
+            return
+        if self._counted is None:
             return
         meta, now = pod.metadata, self.clock.monotonic()
         counted = self._counted.get(meta.name, ("", None))
@@ -110,7 +118,8 @@ class Quotas(Controller):
             if counted == (meta.uid, charge := _alike(charge_of(new.spec))):
                 return
             self._counted[meta.name] = (meta.uid, charge)
-            self.queue.pod_appeared(meta.name, charge, now, self.claimant_of(new), run_of(new))
+            claimant = self.claimant_of(new)
+            self.queue.pod_appeared(meta.name, charge, now, claimant, run_of(new, claimant))
             self.on_pod(meta.name)
         elif counted[0] == meta.uid:
             del self._counted[meta.name]
@@ -118,8 +127,10 @@ class Quotas(Controller):
         self.stir()
 
 
-def run_of(pod: Pod) -> str:
-    """The UID of the run that owns the pod. A Runner's pod is owned by its record, and has none."""
+def run_of(pod: Pod, claimant: Claimant | None = None) -> str:
+    """What identifies the pod's run. A Runner's pod is owned by its record, and has none."""
+    if claimant is not None and claimant.holding:
+        return claimant.holding.run
     owner = pod.metadata.owner
     return owner.uid if owner and ATTEMPT_LABEL not in pod.metadata.labels else ""
 

@@ -10,9 +10,10 @@ from bide.verdicts.decision import Verdict
 from bide.verdicts.transitions import Kind, Transition
 
 FAILED_OPEN, PASSED_OVER, RESTARTED = "failed-open", "passed-over", "restarted"
+RETRY_CHARGED = "retry-charged"
 # Each part's problems count from zero, or Prometheus would miss the first increase.
 _PROBLEMS = {
-    "gate": [FAILED_OPEN],
+    "gate": [FAILED_OPEN, RETRY_CHARGED],
     "mutator": [FAILED_OPEN],
     "cache": [PASSED_OVER],
     "server": [RESTARTED],

@@ -144,6 +144,7 @@ BIND_DOUBTFUL = _doubtful(
 # Refused creates.
 QUOTA_FULL = _wait("quota-full", "The quota is full for now.", "quota_wait")
 QUOTA_NEVER_FITS = _cause("quota-never-fits", "The request is above a limit other than 0.")
+QUOTA_DEADLOCK = _cause("quota-deadlock", "Parents hold the quota that their children wait for.")
 QUOTA_UNSETTLED = _wait("quota-unsettled", "The quota's count is being updated.", "quota_wait")
 SPEC_REFUSED = _cause("spec-refused", "The API server rejects the pod as written.")
 POLICY_REFUSED = _cause("policy-refused", "A rule of the cluster or namespace forbids the pod.")

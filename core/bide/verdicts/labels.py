@@ -13,6 +13,8 @@ OBSERVE, PROTECT = "observe", "protect"
 NAME_LABEL = "kubernetes.io/metadata.name"
 # The Mutator gives this to a pod that only bide can end. Its value is bide's own namespace.
 WAITS_FOR_LABEL = "bide/waits-for"
+# The Mutator notes its changes in this annotation.
+MUTATED_ANNOTATION = "bide/mutated"
 # The reason of every Event that bide writes begins with this.
 REASON_PREFIX = "Bide"
 # The name of a namespace, or of a Service.

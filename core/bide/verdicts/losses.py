@@ -38,6 +38,20 @@ INTERRUPTIONS = frozenset(
     cause.name
     for cause in (*_WITH_THE_NODE, causes.PREEMPTED, causes.DISRUPTION_ANNOUNCED, causes.KILLED)
 )
+# The endings that count against the policy where an engine has no limit, each with its budget.
+ENDLESS_ENDINGS = {
+    cause.name: cause.budget if cause.outcome is Action.RESUBMIT else "unknown_resubmits"
+    for cause in (
+        *_WITH_THE_NODE,
+        causes.PREEMPTED,
+        causes.NODE_REJECTED,
+        causes.KILLED,
+        causes.START_FAILED,
+        causes.DEVICE_FAILED,
+        causes.EVICTED_OVER_REQUEST,
+        causes.STORAGE_LIMIT,
+    )
+}
 
 
 class Memory(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -40,6 +40,9 @@ class Task(Struct, frozen=True, gc=False):
     sizing: str = ""
     # The default of the policy's `spot_losses`, for a task that its engine sends to spot nodes.
     spot_losses: int = 0
+    # Whether its engine makes a lost pod again, under the same name and without end. The Mutator
+    # then refuses the one that the policy has no budget for.
+    is_endless: bool = False
 
 
 class Lineage(Struct, frozen=True, gc=False):
@@ -81,6 +84,8 @@ class Replacement(Struct, frozen=True):
     grace_seconds: int = 1
     # Not within this many seconds after an outage of the API server, if the engine would miss it.
     after_outage: float = 0.0
+    # Whether the new pod only carries a wait on. That wait's deadline bounds it, and no budget.
+    renews: bool = False
 
 
 class Attempt(Struct, frozen=True, gc=False):

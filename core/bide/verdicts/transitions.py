@@ -16,6 +16,7 @@ class Kind(Enum):
     FAIL = "Fail"
     VICTIM_ALIVE = "VictimAlive"
     REMEDY = "Remedy"
+    CHARGED = "RetryCharged"
 
     ENDED = "Ended", "end"
     REPLACED = "Replaced", "replace"

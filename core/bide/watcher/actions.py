@@ -164,7 +164,7 @@ class Actions:
         self, found: Judgement, case: Case, standing: Standing, now: float
     ) -> Replacement | None:
         """The engine's terms for replacing the pod, if it has any and the policy allows it."""
-        if not (found.is_in_budget and case.replaceable and case.holds_no_work()):
+        if not (case.replaceable and case.holds_no_work()):
             return None
         offer: Replacement | None = self.ask(
             "bide_replace",
@@ -176,8 +176,10 @@ class Actions:
             now=now,
             standing=standing,
         )
+        if not offer or not (offer.renews or found.is_in_budget):
+            return None
         replaced = sum(found.history.spent.values())
-        return None if offer and offer.limit is not None and replaced >= offer.limit else offer
+        return None if offer.limit is not None and replaced >= offer.limit else offer
 
     def replace(self, found: Judgement, case: Case, offer: Replacement, now: float) -> None:
         """Replace the pod, now or when the offer says."""
@@ -212,7 +214,7 @@ class Actions:
             waited = {found.diagnosis.clock: self._now() - found.task_since}
             served = waited if verdict.action is Action.WAIT else {}
             lost = self._losses.lines_for_replacing(found, case.roles) if self._losses else None
-            if obstacle := await self._ledger.record(found, served, lost):
+            if obstacle := await self._ledger.record(found, served, lost, renews=offer.renews):
                 case.replaceable = False  # uncounted, it could be replaced without end
                 text = f"this pod cannot be replaced, as {obstacle}"
                 self._tell(pod, Transition.plain(Kind.REFUSED, text))

@@ -23,6 +23,8 @@ from bide.verdicts.steering import Task
 FORMAT_VERSION = 1
 _LABEL, _KIND = "bide/record", "replacements"
 _HALF_FULL = 512 * KIB
+# In place of a budget, for a pod whose replacement only carries its wait on.
+_RENEWALS = "renewals"
 
 LEDGERS = Source("v1", "configmaps", ConfigMap, {"labelSelector": f"{_LABEL}={_KIND}"})
 
@@ -99,7 +101,12 @@ class Ledger:
             self._data[name] = self._data.get(name, {}) | data
 
     async def record(
-        self, found: Judgement, served: dict[str, float], more: Mapping[str, str] | None = None
+        self,
+        found: Judgement,
+        served: dict[str, float],
+        more: Mapping[str, str] | None = None,
+        *,
+        renews: bool = False,
     ) -> str:
         """Note that the pod is about to be replaced, with `more` lines. To repeat it counts once.
 
@@ -111,7 +118,7 @@ class Ledger:
         before = old.history_of(pod, Clocks())
         entry = Entry(
             pod=pod.metadata.uid,
-            budget=found.budget,
+            budget=_RENEWALS if renews else found.budget,
             earlier=dict(before.spent),
             served_earlier=dict(before.served),
             served=served,

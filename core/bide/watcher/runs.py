@@ -17,7 +17,7 @@ import msgspec
 
 from bide.control.controller import Controller, Step
 from bide.control.namespace import Namespace
-from bide.control.server import Server
+from bide.control.runs import live_runs
 from bide.kube import ApiError, api_path
 from bide.kube.backoff import pause_after
 from bide.kube.decoding import decode
@@ -51,15 +51,6 @@ _IDLE = 120.0
 _read_metadata = msgspec.json.Decoder(PartialObject).decode
 
 
-def _sources(server: Server) -> dict[str, tuple[RunKind, Source[PartialObject]]]:
-    """By engine: the kind of its runs, and the collection of those that have not ended."""
-    return {
-        kind.engine: (kind, Source(kind.api_version, kind.plural, PartialObject, live, True))
-        for kind in server.plugins.hook.bide_run_kind()
-        for live in [{"labelSelector": kind.live}]
-    }
-
-
 @dataclass(slots=True)
 class _Run:
     """A run that has pods that wait."""
@@ -82,7 +73,7 @@ class Runs:
 
     def __init__(self, watcher: Controller, pods: Mapping[str, Pod]) -> None:
         self._watcher, self._pods = watcher, pods
-        self._sources = watcher.namespace.server.shared(_sources)
+        self._sources = watcher.namespace.server.shared(live_runs)
         self._followers: dict[str, _Follower] = {}
 
     def follow(self, pod: Pod, task: Task) -> Standing | None:

@@ -58,7 +58,8 @@ def find_runs(snapshot: Snapshot, evidence: Evidence, readers: Sequence[RunReade
     by_uid: dict[str, Run] = {}
     by_label: dict[tuple[str, str], Run] = {}
     for reader in readers:
-        for stored in snapshot.runs.get(reader.engine, ()):
+        listed = snapshot.runs.get(reader.engine, ())
+        for stored in reader.gather(listed) if reader.gather else listed:
             meta = stored.metadata
             owner = OwnerReference(reader.api_version, reader.kind, meta.name, meta.uid, True)
             by_uid[meta.uid] = by_label[reader.label, meta.name] = Run(owner, reader, stored)
@@ -68,7 +69,7 @@ def find_runs(snapshot: Snapshot, evidence: Evidence, readers: Sequence[RunReade
         if owner.uid and owner.uid in by_uid:
             return by_uid[owner.uid]
         engine = next((each for each in readers if _is_kind(owner, each)), None)
-        for reader in () if engine else readers:
+        for reader in (each for each in readers if not engine or (each is engine and each.gather)):
             if labelled := by_label.get((reader.label, labels.get(reader.label, ""))):
                 return labelled
         return by_uid.setdefault(owner.uid, Run(owner, engine))
@@ -88,8 +89,12 @@ def tell(run: Run, namespace: str, evidence: Evidence, deadlines: Deadlines) -> 
     parts = [*(pod.metadata for pod in run.pods), *(record.metadata for record in run.records)]
     began = min(map(created, [run.stored.metadata] if run.stored else parts))
     policy = run.stored.metadata.annotations.get(POLICY_ANNOTATION) if run.stored else None
-    teller = Teller(evidence, run.owner, began, policy, deadlines, run.reader)
-    tasks = [teller.story(namespace, name, step) for step in steps]
+
+    def story_of(step: Step) -> TaskStory:
+        teller = Teller(evidence, step.owner or run.owner, began, policy, deadlines, run.reader)
+        return teller.story(namespace, name, step)
+
+    tasks = list(map(story_of, steps))
     states = {task.standing.state for task in tasks}
     unfinished = State.RUNNING if states & {State.RUNNING, State.WAITING} else None
     state = account.state if account else unfinished or min(states, key=list(State).index)
@@ -98,7 +103,7 @@ def tell(run: Run, namespace: str, evidence: Evidence, deadlines: Deadlines) -> 
         since = max(last, account.moved or last)
         pause = _PAUSE if states <= {State.SUCCEEDED} else _PAUSE_AFTER_FAILURE
         if evidence.now - since >= pause:
-            tasks.append(teller.story(namespace, name, _stall(name, account, since)))
+            tasks.append(story_of(_stall(name, account, since)))
     return RunStory(
         namespace=namespace,
         engine=run.reader.engine if run.reader else "",

@@ -1,7 +1,7 @@
 """The terms in which an adapter tells `bide why` about a run. An adapter does no I/O."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX, Verdict
 from bide.verdicts.diagnosis import Action, Cause, Diagnosis, Observation, excerpt
-from bide.verdicts.objects import Fields, Metadata, Pod
+from bide.verdicts.objects import Fields, Metadata, OwnerReference, Pod
 from bide.verdicts.policy import Policy
 from bide.verdicts.rules import diagnose_builtin
 
@@ -100,6 +100,8 @@ class Step(Struct, frozen=True, kw_only=True):
     keys: Sequence[str] = ()
     # The policy that its pods will ask for. None stands for that in the run's own annotations.
     policy: Policy | None = None
+    # The owner of its pods, if that is not the run's own resource.
+    owner: OwnerReference | None = None
 
 
 class Account(Struct, frozen=True, kw_only=True):
@@ -179,6 +181,9 @@ class RunReader(Struct, frozen=True, kw_only=True):
     # From a pod, its verdict and the start of its trouble: the engine's own limit on that wait, by
     # the engine's default settings. A server that knows better says so in the pod's mark.
     limit_of_pod: Callable[[Pod, Verdict, float], EngineLimit | None] | None = None
+    # For an engine that has an object for each task: makes one `Stored` of those of each run. A
+    # pod then belongs to the run that its `label` names.
+    gather: Callable[[Sequence[Any]], Iterable[Stored]] | None = None
 
 
 _VERDICT = re.compile(rf"{MESSAGE_PREFIX}([a-z][a-z0-9-]{{0,62}}): (.*)", re.DOTALL)

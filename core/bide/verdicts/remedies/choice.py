@@ -6,9 +6,11 @@ from msgspec.structs import replace
 
 from bide.verdicts import causes
 from bide.verdicts.decision import History, Verdict
+from bide.verdicts.diagnosis import Action
 from bide.verdicts.duration import format_duration
 from bide.verdicts.losses import (
     CAPACITY_MOVES,
+    ENDLESS_ENDINGS,
     INTERRUPTIONS,
     NO_ON_DEMAND_NODE,
     NO_SPOT_NODE,
@@ -43,6 +45,19 @@ def ceiling_of(history: History, policy: Policy) -> str:
     last = history.losses[-1].shortage if history.losses and policy.max_memory else None
     growth = _growth(history.losses, last.container, policy) if last else None
     return growth.account if growth and growth.ceiling else ""
+
+
+def used_up(history: History, policy: Policy) -> Verdict | None:
+    """The verdict on a task whose last pod was lost beyond the policy's budget for such losses."""
+    last = history.losses[-1] if history.losses else None
+    if not last or not (budget := ENDLESS_ENDINGS.get(last.cause)):
+        return None
+    lost = sum(ENDLESS_ENDINGS.get(loss.cause) == budget for loss in history.losses)
+    if lost <= (most := getattr(policy, budget)):
+        return None
+    evidence = f"the task has lost {lost} of its pods, the last on node {last.node or 'unknown'}"
+    hint = f"{causes.CAUSES[last.cause].meaning} The task has used up {budget}={most}."
+    return Verdict(Action.FAIL, last.cause, evidence, hint, None)
 
 
 def pause_for(history: History) -> int:

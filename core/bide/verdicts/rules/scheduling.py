@@ -6,6 +6,7 @@ from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis, NodeFacts, Observation, excerpt
 from bide.verdicts.objects import Condition, Event, Pod, epoch
 from bide.verdicts.rules.yunikorn import SCHEDULER, diagnose_yunikorn
+from bide.verdicts.stand_in import STAND_IN, diagnose_stand_in
 
 _CLAIM_MISSING = re.compile(
     r'persistentvolumeclaim "[^"]*" (not found|is being deleted|bound to non-existent)'
@@ -68,6 +69,8 @@ def diagnose_scheduling(observation: Observation, pod: Pod) -> Diagnosis | None:
     scheduled = pod.condition("PodScheduled")
     if pod.spec.node_name or pod.statuses or (scheduled and scheduled.status == "True"):
         return None
+    if STAND_IN in pod.metadata.annotations:
+        return diagnose_stand_in(pod)
     if pod.spec.scheduling_gates or (scheduled and scheduled.reason == "SchedulingGated"):
         gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates) or "a scheduling gate"
         hint = "Whoever set the gate decides when the pod goes on."
