@@ -1,6 +1,6 @@
 """Run real workflows through real faults, without bide and with it, and print the table.
 
-It needs what the tests' lab needs: root, and both engines on PATH. Each row is shown on standard
+It needs what the tests' lab needs: root, and the engines on PATH. Each row is shown on standard
 error as it ends, with the reasons if it failed. The exit code is 1 if any did.
 """
 
@@ -13,12 +13,14 @@ from fnmatch import fnmatchcase
 from benchmarks.survival import schedule, table
 from benchmarks.survival.engines import Engine
 from benchmarks.survival.on_argo import OnArgo
-from benchmarks.survival.row import ARGO, CONNECTOR, FLYTE, Row
+from benchmarks.survival.on_flyte2 import OnAllEngines, OnFlyte2
+from benchmarks.survival.row import ALL, ARGO, CONNECTOR, FLYTE, FLYTE2, Row
 from benchmarks.survival.rows import SEED, all_rows
 from bide.commands.serve import at_least_one
 from tests.lab.argo import Argo
 from tests.lab.cluster import Lab
 from tests.lab.flyte import Flyte
+from tests.lab.flyte2 import Flyte2
 
 
 def main() -> int:
@@ -42,7 +44,9 @@ def main() -> int:
         print(*(row.name for row in rows), sep="\n")
         return 0
     needed = {row.engine for row in rows}
-    lacks = [Lab.missing(), ARGO in needed and Argo.missing(), needed - {ARGO} and Flyte.missing()]
+    needed |= {ARGO, FLYTE, FLYTE2} if ALL in needed else set()
+    programs = {ARGO: Argo, FLYTE: Flyte, CONNECTOR: Flyte, FLYTE2: Flyte2}
+    lacks = {Lab.missing(), *(programs[engine].missing() for engine in needed - {ALL})}
     if any(lacks):
         parser.exit(2, "".join(f"{lack}\n" for lack in lacks if lack))
 
@@ -71,6 +75,10 @@ def _start(lab: Lab, needed: Collection[str]) -> dict[str, Engine]:
         flyte = Flyte(lab, config=backend_settings(lab))
         engines[FLYTE] = OnFlyte(flyte, through_connector=False)
         engines[CONNECTOR] = OnFlyte(flyte, through_connector=True)
+    if FLYTE2 in needed:
+        engines[FLYTE2] = OnFlyte2(Flyte2(lab))
+    if ALL in needed:
+        engines[ALL] = OnAllEngines(engines[FLYTE2], engines[FLYTE], engines[ARGO])
     return engines
 
 

@@ -7,7 +7,9 @@ from benchmarks.survival.engines import Phase
 from benchmarks.survival.faults import ApiDown, Bug, Fault, MutatorDown
 from benchmarks.survival.shapes import Shape
 
-ARGO, FLYTE = "argo", "flyte"
+ARGO, FLYTE, FLYTE2 = "argo", "flyte", "flyte2"
+# One run on each of those, in one namespace.
+ALL = "all"
 # Flyte too. The side with bide has `Bide` tasks, and the other has native ones.
 CONNECTOR = "connector"
 

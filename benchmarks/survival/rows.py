@@ -12,6 +12,7 @@ from benchmarks.survival.faults import (
     BadNode,
     BideDown,
     Bug,
+    Cramped,
     Evicted,
     EvictedInInit,
     EvictedWithLogs,
@@ -29,24 +30,28 @@ from benchmarks.survival.faults import (
     QuotaFull,
     QuotaPaused,
     QuotaTooSmall,
+    Shared,
     SpotLost,
     Stopped,
     StoreDown,
     Suspended,
     Throttled,
 )
-from benchmarks.survival.row import ARGO, CONNECTOR, FLYTE, Row
+from benchmarks.survival.row import ALL, ARGO, CONNECTOR, FLYTE, FLYTE2, Row
 from benchmarks.survival.shapes import (
     BESIDE,
     CHAIN,
     CRON,
     DAG,
     EXIT,
+    FOUR_PARENTS,
+    FOUR_RUNS,
     GANGS,
     KUBEFLOW,
     LIBRARY,
     MAP,
     MAP_AND_CHAIN,
+    MAP_OF_12,
     MAP_OF_20,
     MAP_OF_40,
     METAFLOW,
@@ -55,6 +60,7 @@ from benchmarks.survival.shapes import (
     REFERENCE,
     SHARED_EXIT,
     SINGLE,
+    THREE_MAPS,
     WIDE_MAP,
     Shape,
 )
@@ -204,6 +210,38 @@ def _with_remedies(engine: str) -> Iterator[Row]:
     yield row(SINGLE, Hang(2), policy={"run_timeout": "60s"}, retries=1)
 
 
+def _on_flyte2() -> Iterator[Row]:
+    row = partial(_row, FLYTE2, unedited=True)
+    # These have a server of their own, and their tasks carry the policy.
+    own = partial(_row, FLYTE2, serve=("--mutate",))
+    yield row(DAG)
+    for variant in ("", "pods", "minimum"):
+        yield row(MAP_OF_12, Cramped(3, variant))
+    yield row(FOUR_PARENTS, Cramped(4))
+    yield row(FOUR_RUNS, Cramped(4))
+    yield row(CHAIN, Cramped(1), fails_with="quota-deadlock", within=_PROMPTLY)
+    yield row(SINGLE, QuotaTooSmall(), retries=2, within=_PROMPTLY)
+    yield row(WIDE_MAP, QuotaPaused())
+    soon = {"quota_wait": "45s"}
+    yield own(SINGLE, QuotaFull(seconds=math.inf), policy=soon, fails_with="quota-full")
+    yield row(SINGLE, MissingImage(), retries=2, within=_PROMPTLY)
+    yield row(SINGLE, Throttled(360, 503))
+    yield row(
+        SINGLE, Throttled(math.inf), policy={"pull_grace": "200s"}, fails_with="pull-throttled"
+    )
+    yield row(CHAIN, Cramped(2), Evicted())
+    yield row(SINGLE, Evicted(100), policy={"resubmits": 1}, fails_with="used up resubmits=1")
+    yield row(CHAIN, Cramped(2), Bug(once=True), retries=1)
+    yield row(WIDE_MAP, Cramped(2), Stopped("abort"))
+    yield own(MAP_OF_12, Cramped(3), BideDown(after_a_body=True))
+    yield own(MAP, ApiDown())
+    yield row(WIDE_MAP, BadNode())
+    yield row(SINGLE, Hungry(), policy={"max_memory": "1Gi"}, retries=2)
+    yield row(SINGLE, QuotaFull(slots=1, seconds=180), policy={"run_timeout": "60s"})
+    yield row(SINGLE, Hang(), policy={"run_timeout": "60s"})
+    yield _row(ALL, THREE_MAPS, Shared(4), unedited=True)
+
+
 def seeded_pairs(seed: int) -> Iterator[Row]:
     """Rows of two faults each, drawn at random from those that a run should outlast."""
     draw = random.Random(seed)
@@ -232,5 +270,7 @@ def all_rows(seed: int = SEED) -> list[Row]:
     rows = [*_on_both_engines(ARGO), *_on_argo(), *_on_both_engines(FLYTE), *_on_flyte()]
     rows += [*_with_nothing_edited(), *_through_the_connector(), *seeded_pairs(seed)]
     rows += [row for engine in (ARGO, FLYTE, CONNECTOR) for row in _with_remedies(engine)]
+    rows += _on_flyte2()
     by_name = {row.name: row for row in rows}  # a seeded pair may be one of the fixed rows
-    return sorted(by_name.values(), key=lambda row: [ARGO, FLYTE, CONNECTOR].index(row.engine))
+    order = [ARGO, FLYTE, CONNECTOR, FLYTE2, ALL]
+    return sorted(by_name.values(), key=lambda row: order.index(row.engine))

@@ -1,4 +1,4 @@
-"""The shapes of workflow that the table runs, described once for both engines."""
+"""The shapes of workflow that the table runs, described once for all engines."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -135,8 +135,13 @@ REFERENCE = Shape("reference", _CHAIN, form="reference")
 CRON = Shape("cron", _CHAIN, form="cron")
 KUBEFLOW = Shape("kubeflow", (Step(WORK),), has_exit_handler=True, form="kubeflow")
 METAFLOW = Shape("metaflow", (Step(WORK, 2), Step("merge", after=(WORK,))), form="metaflow")
+MAP_OF_12 = Shape("map-of-12", (Step(WORK, 12),))
 MAP_OF_20 = Shape("map-of-20", (Step(WORK, 20),), cap=20)
 MAP_OF_40 = Shape("map-of-40", (Step(WORK, 40),), cap=40)
 MAP_AND_CHAIN = Shape("map-of-20-and-chain", (Step(WORK, 20), *BESIDE.steps[1:]), cap=4)
+# On Flyte 2, a group or a loop is a task whose pod waits for its children.
+FOUR_PARENTS = Shape("four-parents", (Step("region", 4, steps=(Step(WORK, 2),)),))
+FOUR_RUNS = Shape("four-runs", (Step(WORK, 2),), copies=4)
+THREE_MAPS = Shape("three-maps", (Step(WORK, 12),), copies=3)
 GANGS = Shape("gangs", (Step(WORK, 4),), is_gang=True, copies=2)
 PARENT = Shape("parent", (Step(WORK),), children=Shape("children", (Step("child", 2),)))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # The labels of a row's own runs, and of those that a parent's body launches.
-_LABELS, _CHILDREN = "ab", "children"
+_LABELS, _CHILDREN = "abcd", "children"
 _POLL = 1.0
 # After a run has ended, a waiting pod starts at the kubelet's next try. That can take minutes.
 _LINGER = 180.0
@@ -116,8 +116,9 @@ class Side:
                 time.sleep(_POLL)
 
     def own_pods(self) -> list[Json]:
-        """The last state of every pod that an engine or bide has made here."""
-        return [pod for pod in self.space.log.pods() if pod["metadata"].get("ownerReferences")]
+        """The last state of every pod that an engine or bide has made here, but for stand-ins."""
+        owned = (pod for pod in self.space.log.pods() if pod["metadata"].get("ownerReferences"))
+        return [pod for pod in owned if not pod["spec"].get("schedulingGates")]
 
     def _start_bide(self, stack: contextlib.ExitStack) -> Why:
         if self.row.shares_the_installation:
@@ -238,7 +239,8 @@ def _run_of(pod: Json) -> str:
     """The run that a pod belongs to, by the label that its engine gives it."""
     meta = pod["metadata"]
     labels = meta.get("labels", {})
-    return labels.get("workflows.argoproj.io/workflow") or labels.get("execution-id", meta["uid"])
+    names = ("workflows.argoproj.io/workflow", "execution-id", "flyte.org/run")
+    return next((labels[name] for name in names if name in labels), meta["uid"])
 
 
 def _has_exited(pod: Json) -> bool:

@@ -32,23 +32,25 @@ CLI = "argo-cli==4.0.4"
 ENDED = ("Succeeded", "Failed", "Error")
 
 
-def definition(kind: str) -> Json:
+def definition(
+    kind: str, group: str = GROUP, name: str = "v1alpha1", *, has_status: bool = False
+) -> Json:
     """A custom resource definition that accepts any fields."""
     plural = f"{kind.lower()}s"
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {
-        "name": "v1alpha1",
+        "name": name,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": anything},
-        "subresources": {"status": {}} if kind in WITH_STATUS else {},
+        "subresources": {"status": {}} if has_status or kind in WITH_STATUS else {},
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
+        "metadata": {"name": f"{plural}.{group}"},
         "spec": {
-            "group": GROUP,
+            "group": group,
             "names": {"kind": kind, "plural": plural},
             "scope": "Cluster" if kind.startswith("Cluster") else "Namespaced",
             "versions": [version],
@@ -116,7 +118,12 @@ class Argo:
 
     def namespace(self, *, artifacts: bool = False) -> str:
         """A fresh namespace whose default service account can run steps and resource templates."""
-        namespace = self.lab.namespace("argo")
+        namespace = self.let_steps_run(self.lab.namespace("argo"))
+        if artifacts:
+            self._add_artifact_repository(namespace)
+        return namespace
+
+    def let_steps_run(self, namespace: str) -> str:
         rbac = "rbac.authorization.k8s.io"
         rules = [{"apiGroups": ["", "apps", "batch", GROUP], "resources": ["*"], "verbs": ["*"]}]
         self._create(namespace, f"{rbac}/v1", "Role", "executor", rules=rules)
@@ -128,8 +135,6 @@ class Argo:
             roleRef={"apiGroup": rbac, "kind": "Role", "name": "executor"},
             subjects=[{"kind": "ServiceAccount", "name": "default", "namespace": namespace}],
         )
-        if artifacts:
-            self._add_artifact_repository(namespace)
         return namespace
 
     def submit(self, namespace: str, manifest: Json) -> str:

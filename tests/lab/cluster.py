@@ -159,9 +159,9 @@ class Lab(Enclosure):
     def counter(self) -> Counter:
         return Counter(self._serve_inside)
 
-    def listen(self, handle: Callable[..., object]) -> Listener:
-        """Serve a port that pods reach at `host`, until the lab closes."""
-        return self._serve_inside(HOST, handle)
+    def listen(self, handle: Callable[..., object], host: str = HOST) -> Listener:
+        """Serve a port, by default one that pods reach at `host`, until the lab closes."""
+        return self._serve_inside(host, handle)
 
     def forward(self, port: int) -> int:
         """Make a port of the lab reachable on the machine's loopback, and return the port there."""

@@ -8,9 +8,11 @@ import pytest
 from tests.lab.argo import Argo
 from tests.lab.cluster import Lab
 from tests.lab.flyte import Flyte
+from tests.lab.flyte2 import Flyte2
 
-MARKERS = {"lab": "kubelet", "make_lab": "kubelet", "argo": "argo", "flyte": "flyte"}
-NEEDS = {"kubelet": Lab.missing, "argo": Argo.missing, "flyte": Flyte.missing}
+ENGINES = {"argo": Argo.missing, "flyte": Flyte.missing, "flyte2": Flyte2.missing}
+MARKERS = {"lab": "kubelet", "make_lab": "kubelet", **{name: name for name in ENGINES}}
+NEEDS = {"kubelet": Lab.missing, **ENGINES}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -20,7 +22,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         for fixture in MARKERS.keys() & set(getattr(item, "fixturenames", ())):
             item.add_marker(MARKERS[fixture])
         needs = [need for marker, need in NEEDS.items() if item.get_closest_marker(marker)]
-        if item.get_closest_marker("argo") or item.get_closest_marker("flyte"):
+        if any(map(item.get_closest_marker, ENGINES)):
             item.add_marker("soak")
         if needs and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(900))  # The first test pays for downloads.
@@ -59,3 +61,9 @@ def argo(lab: Lab) -> Argo:
 def flyte(lab: Lab) -> Flyte:
     require(Flyte.missing())
     return Flyte(lab)
+
+
+@pytest.fixture(scope="session")
+def flyte2(lab: Lab) -> Flyte2:
+    require(Flyte2.missing())
+    return Flyte2(lab)

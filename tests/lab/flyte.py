@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.lab.api import Json
 from tests.lab.cluster import Lab
-from tests.lab.flyte_backend import GRPC_PORT, HTTP_PORT, Postgres, configuration, merged
+from tests.lab.flyte_backend import GRPC_PORT, HTTP_PORT, configuration, merged, postgres_of
 from tests.lab.flyte_execution import DOMAIN, Admin, Execution
 from tests.lab.s3 import ensure_s3
 from tests.lab.task_image import push_task_image
@@ -44,14 +44,14 @@ class Flyte:
         # Unpack it now, so that no test's clock or queue of pulls includes that.
         first_pull = lab.pod("default", "true", image=self.image)
         ensure_s3(lab)
-        self._postgres = Postgres(lab)
+        self._postgres = postgres_of(lab)
         self.start(config=config, binary=binary)
         lab.wait_for_pod("default", first_pull, timeout=300)
         lab.api.delete("pods", first_pull, "default")
 
     def start(self, *, config: Json | None = None, binary: str = "flyte") -> None:
         self._options = {"config": config, "binary": binary}
-        basics = configuration(self.lab.kubeconfig, self._postgres.database(binary))
+        basics = configuration(self.lab.kubeconfig, self._postgres.settings(binary))
         # In a folder of its own: Flyte also reads any configuration in its working directory.
         file = self.lab.write("flyte/backend.yaml", json.dumps(merged(basics, config or {})))
         self.backend = self.lab.daemon("flyte", [binary, "start", "--config", file])

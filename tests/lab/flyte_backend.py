@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from bide.sandbox.programs import install
 from tests.lab import s3
@@ -26,35 +27,37 @@ class Postgres:
         data = f"{MEMORY}/postgres"
         create = flags(str(self._bin / "initdb"), pgdata=data, username="postgres", auth="trust")
         lab.run([*self._NOT_ROOT, *create])
-        serve = [self._bin / "postgres", "-D", data, "-h", "127.0.0.1", "-k", ""]
+        serve = [self._bin / "postgres", "-D", data, "-h", "127.0.0.1", "-k", "", "-N", "500"]
         server = lab.daemon("postgres", [*self._NOT_ROOT, *serve])
         server.wait_until(lambda: self._client("pg_isready", check=False) == 0)
 
-    def database(self, owner: str) -> str:
-        """The name of this owner's database, which is made on first use."""
+    def settings(self, owner: str) -> Json:
+        """How a Flyte reaches this owner's database, which is made on first use."""
         name = re.sub(r"\W", "_", Path(owner).name)
         if name not in self._databases:
             self._client("createdb", name)
             self._databases.add(name)
-        return name
+        login = {"host": "127.0.0.1", "port": 5432, "username": "postgres", "dbname": name}
+        return {"postgres": login | {"options": "sslmode=disable"}}
 
     def _client(self, program: str, *arguments: str, check: bool = True) -> int:
         argv = flags(str(self._bin / program), host="127.0.0.1", username="postgres")
         return self._lab.run([*argv, *arguments], check=check).returncode
 
 
-def configuration(kubeconfig: Path, database: str) -> Json:
+_running: WeakKeyDictionary[Lab, Postgres] = WeakKeyDictionary()
+
+
+def postgres_of(lab: Lab) -> Postgres:
+    """The lab's one server, which is started on first use."""
+    if lab not in _running:
+        _running[lab] = Postgres(lab)
+    return _running[lab]
+
+
+def configuration(kubeconfig: Path, database: Json) -> Json:
     """Addresses and little else: every timeout, grace period and budget is Flyte's default."""
     endpoint = f"http://{s3.ADDRESS}"
-    bucket = {
-        "auth_type": "accesskey",
-        "access_key_id": s3.ACCESS_KEY,
-        "secret_key": s3.SECRET_KEY,
-        "region": s3.REGION,
-        "endpoint": endpoint,
-        "disable_ssl": True,
-        "v2_signing": True,
-    }
     task_env = {
         "FLYTE_AWS_ENDPOINT": endpoint,
         "FLYTE_AWS_ACCESS_KEY_ID": s3.ACCESS_KEY,
@@ -62,19 +65,14 @@ def configuration(kubeconfig: Path, database: str) -> Json:
         "AWS_DEFAULT_REGION": s3.REGION,
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    login = {"host": "127.0.0.1", "port": 5432, "username": "postgres", "dbname": database}
     return {
         "flyte": {
             "admin": {"disableScheduler": True, "disableClusterResourceManager": True},
             "propeller": {"disableWebhook": True},
         },
         "logger": {"level": 3},
-        "database": {"postgres": login | {"options": "sslmode=disable"}},
-        "storage": {
-            "type": "stow",
-            "container": s3.BUCKET,
-            "stow": {"kind": "s3", "config": bucket},
-        },
+        "database": database,
+        "storage": merged(s3.FLYTE_STORAGE, {"stow": {"config": {"v2_signing": True}}}),
         # Servers.
         "server": {
             "httpPort": HTTP_PORT,

@@ -13,6 +13,22 @@ BUCKET = "lab"
 # Clients always get these keys and a region: without them, they ask a cloud's metadata service.
 ACCESS_KEY = SECRET_KEY = "lab"
 REGION = "us-east-1"
+# The store, in the words of both Flytes' configurations.
+FLYTE_STORAGE = {
+    "type": "stow",
+    "container": BUCKET,
+    "stow": {
+        "kind": "s3",
+        "config": {
+            "auth_type": "accesskey",
+            "access_key_id": ACCESS_KEY,
+            "secret_key": SECRET_KEY,
+            "region": REGION,
+            "endpoint": f"http://{ADDRESS}",
+            "disable_ssl": "true",
+        },
+    },
+}
 
 _running: WeakKeyDictionary[Lab, bool] = WeakKeyDictionary()
 

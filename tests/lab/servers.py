@@ -67,20 +67,22 @@ class Listener:
             self._handle(connection)
 
 
-def relay(connect: Callable[[], socket.socket]) -> Callable[[socket.socket], None]:
-    """A handler that joins each connection to a new one from `connect`."""
+def relay(
+    connect: Callable[[], socket.socket], edit: Callable[[bytes], bytes] = bytes
+) -> Callable[[socket.socket], None]:
+    """A handler that joins each connection to a new one. `edit` changes what is sent there."""
 
-    def copy(source: socket.socket, sink: socket.socket) -> None:
+    def copy(source: socket.socket, sink: socket.socket, edit: Callable = bytes) -> None:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
-                sink.sendall(data)
+                sink.sendall(edit(data))
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 
     def handle(near: socket.socket) -> None:
         with connect() as far:
-            _background(copy, near, far)
+            _background(copy, near, far, edit)
             copy(far, near)
 
     return handle

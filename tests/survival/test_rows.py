@@ -15,7 +15,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def table_in(page):
-    lines = re.finditer(r"(?m)^\| `((?:argo|flyte|connector)/\S+)` .*", (ROOT / page).read_text())
+    lines = re.finditer(
+        r"(?m)^\| `((?:argo|flyte2?|connector|all)/\S+)` .*", (ROOT / page).read_text()
+    )
     return {line[1]: line[0] for line in lines}
 
 

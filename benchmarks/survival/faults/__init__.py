@@ -16,7 +16,14 @@ from benchmarks.survival.faults.pulls import (
     MissingSidecar,
     Throttled,
 )
-from benchmarks.survival.faults.quotas import LargerRival, QuotaFull, QuotaPaused, QuotaTooSmall
+from benchmarks.survival.faults.quotas import (
+    Cramped,
+    LargerRival,
+    QuotaFull,
+    QuotaPaused,
+    QuotaTooSmall,
+    Shared,
+)
 from benchmarks.survival.faults.remedied import (
     BadNode,
     Hang,
@@ -31,6 +38,7 @@ __all__ = [
     "BadNode",
     "BideDown",
     "Bug",
+    "Cramped",
     "Evicted",
     "EvictedInInit",
     "EvictedWithLogs",
@@ -48,6 +56,7 @@ __all__ = [
     "QuotaFull",
     "QuotaPaused",
     "QuotaTooSmall",
+    "Shared",
     "SpotLost",
     "Stopped",
     "StoreDown",

@@ -54,6 +54,8 @@ class BideDown(Fault):
     """bide's server is killed, or frozen, for 30 s. Bodies go on until it is."""
 
     frozen: bool = False
+    # Whether it waits for a body to start, by when a parent has asked for all its children.
+    after_a_body: bool = False
 
     @property
     def name(self) -> str:
@@ -64,7 +66,7 @@ class BideDown(Fault):
         side.bodies.hooks.append(lambda body: side.wait(struck.is_set))
 
         def play() -> bool:
-            under_way(side)
+            side.wait(side.bodies.all) if self.after_a_body else under_way(side)
             time.sleep(5)
             in_mid_run, began, server = not side.launches[0].ended, time.time(), side.server
             if server:

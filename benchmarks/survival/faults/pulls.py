@@ -13,20 +13,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Throttled(Fault):
-    """The registry answers 429 to the pulls of `work`: for that long, or until the run ends."""
+    """The registry refuses the pulls of `work`: for that long, or until the run ends."""
 
     seconds: float
+    status: int = 429
 
     @property
     def name(self) -> str:
-        return "throttled" if self.seconds == math.inf else f"throttled-{self.seconds:g}s"
+        kind = "throttled" if self.status == 429 else f"registry-{self.status}"
+        return kind if self.seconds == math.inf else f"{kind}-{self.seconds:g}s"
 
     @property
     def delay(self) -> float:  # the kubelet's back-off is as long again, up to 5 minutes
         return 0 if self.seconds == math.inf else self.seconds + min(self.seconds, 300)
 
     def arm(self, side: "Side") -> Play:
-        registry = side.lab.throttled_registry()
+        registry = side.lab.throttled_registry(status=self.status)
         side.work_image = registry.image(side.work_image)
 
         def play() -> bool:

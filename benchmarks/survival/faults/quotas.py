@@ -3,12 +3,14 @@
 import math
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from benchmarks.survival.engines import Phase
 from benchmarks.survival.faults.fault import Fault, Play, when_over
 from benchmarks.survival.shapes import SLOT, Shape, Step
+from tests.lab.api import Json
 
 if TYPE_CHECKING:
     from benchmarks.survival.side import Side
@@ -54,6 +56,50 @@ class QuotaFull(Fault):
             return kept_out
 
         return play
+
+
+@dataclass(frozen=True)
+class Cramped(Fault):
+    """The quota has room for so many pods, from start to end."""
+
+    slots: int
+    # `pods` counts them. With `minimum`, a LimitRange has each container ask for some CPU.
+    variant: str = ""
+
+    delay = 120
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, [f"room-for-{self.slots}", self.variant]))
+
+    def arm(self, side: "Side") -> Play:
+        if self.variant == "pods":
+            side.space.set_quota({"pods": str(self.slots)})
+        else:
+            _set_quota(side, self.slots)
+        if self.variant == "minimum":
+            least = {"type": "Container", "min": {"cpu": "1m"}}
+            side.space.make("LimitRange", "least", spec={"limits": [least]})
+
+        def was_full() -> bool:
+            return side.space.log.most_live(lambda pod: "", is_done=_stands_in) == self.slots
+
+        return when_over(side, was_full)
+
+
+class Shared(Cramped):
+    """The same, for several runs. Each must get turns for as long as the others do."""
+
+    def complaints(self, side: "Side") -> Iterator[str]:
+        runs = [body.run for body in side.bodies.all()]
+        until_one_ends = runs[: min(len(runs) - runs[::-1].index(run) for run in runs)]
+        for run in sorted(set(runs)):
+            if (turns := until_one_ends.count(run)) < runs.count(run) / 4:
+                yield f"run {run} had only {turns} turns by the time that another had had all"
+
+
+def _stands_in(pod: Json) -> bool:
+    return bool(pod["spec"].get("schedulingGates"))
 
 
 @dataclass(frozen=True)

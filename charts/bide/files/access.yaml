@@ -659,3 +659,33 @@ parts:
       namespace: "RELEASE-NAMESPACE"
   writes: []
   conditions: []
+- when: always
+  roles:
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRole
+    metadata:
+      name: "bide-flyte2-runs.RELEASE-NAMESPACE"
+      labels:
+        app.kubernetes.io/name: bide
+        app.kubernetes.io/instance: "RELEASE-NAMESPACE"
+    rules:
+    - apiGroups: [flyte.org]
+      resources: [taskactions]
+      verbs: [get, list, watch]
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRoleBinding
+    metadata:
+      name: "bide-flyte2-runs.RELEASE-NAMESPACE"
+      labels:
+        app.kubernetes.io/name: bide
+        app.kubernetes.io/instance: "RELEASE-NAMESPACE"
+    roleRef:
+      apiGroup: rbac.authorization.k8s.io
+      kind: ClusterRole
+      name: "bide-flyte2-runs.RELEASE-NAMESPACE"
+    subjects:
+    - kind: ServiceAccount
+      name: bide
+      namespace: "RELEASE-NAMESPACE"
+  writes: []
+  conditions: []

@@ -9,17 +9,17 @@ The line lives in the stand-ins, so the replica that orders next takes it up fro
 
 import asyncio
 import contextlib
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 
 import msgspec
 
+from bide.admission.charges import ChargeCheck
 from bide.admission.families import FamilyWatch
 from bide.admission.held import AS_STAND_IN, LONG_POLL, Held, already_exists
 from bide.admission.places import Places
 from bide.admission.routes import MOST_IN_LINE, for_good
+from bide.admission.turns import Turns
 from bide.capacity.charge import Charge
 from bide.capacity.claimant import Claimant
 from bide.capacity.families import Member
@@ -27,9 +27,7 @@ from bide.capacity.queue import diagnose_deadlock
 from bide.capacity.stand_ins import Ticket, admit_no_size, stands_in_for_free, ticket_of
 from bide.control.controller import Controller, Step
 from bide.control.quotas import LIMIT_RANGES, QUOTAS, Quotas
-from bide.kube import ApiError
 from bide.kube.cache import PODS
-from bide.telemetry.meter import RETRY_CHARGED
 from bide.verdicts.decision import History
 from bide.verdicts.diagnosis import Action, excerpt
 from bide.verdicts.labels import WAITS_FOR_LABEL
@@ -40,12 +38,6 @@ from bide.verdicts.transitions import Kind, Transition
 _TICK = 1.0
 # How long a pod with no stand-in is remembered: while it waits, with its turn, and once let in.
 _WAITING, _WITH_TURN, _LANDING = 40.0, 15.0, 5.0
-_GROUPS_A_TICK = 10
-_CHARGED = (
-    "the engine has ended this attempt because bide held its pod back. bide relies on the engine "
-    "making a missing pod again for free, which this backend does not. Until that is mended, "
-    "serve the namespace without --gate"
-)
 
 
 class Holder(Controller):
@@ -56,17 +48,13 @@ class Holder(Controller):
         self._gate, self._orders, self._now = gate, orders, self.clock.monotonic
         self._quotas = self.namespace.shared(Quotas)
         self._queue = self._quotas.queue
-        self._quotas.on_turn += (self._on_turn,)
         self._kin = FamilyWatch(self.namespace, self._queue.usage, self._on_task_ended)
         self._places = Places(gate, self._queue)
+        self._turns = Turns(self._quotas, self._kin, self._on_turn)
+        self._charges = ChargeCheck(self._kin, self._places, gate.meter)
         self._held: dict[str, Held] = {}
-        # Those in the queue, and those that are kept back for the sake of children, by their like.
-        self._queued: set[str] = set()
-        self._kept: dict[object, dict[str, Held]] = {}
         # By name: the UID of each such pod that exists, stand-in or not.
         self._names: dict[str, str] = {}
-        # By its task's UID: each pod that bide has taken from the engine, which must ask again.
-        self._expected: OrderedDict[str, Held] = OrderedDict()
         self.watch(PODS, self._on_pod, compares=False)
         self.watch(QUOTAS)
         self._limit_ranges = self.watch(LIMIT_RANGES)
@@ -103,12 +91,12 @@ class Holder(Controller):
             self._drop(held)
         if not self._orders():
             for held in self._held.values():
-                self._leave_line(held)
+                self._turns.leave(held)
             return None
         waiting = sorted(self._waiting(), key=lambda held: held.since)
-        self._let_some_back()
+        self._turns.let_some_back()
         for held in waiting:
-            self._join(held)
+            self._turns.join(held)
         self._quotas.advance()
         for held in (each for each in self._held.values() if each.stand_in):
             if held.has_turn or held.refusal or not self._may_stand_in(held.member.charge):
@@ -120,8 +108,7 @@ class Holder(Controller):
         self, pod: Pod, claimant: Claimant, charge: Charge, is_again: bool
     ) -> Status | None:
         name, held = pod.metadata.name, self._note(pod, claimant, charge, self.clock.now())
-        if (taken := self._expected.pop(held.member.uid, None)) and taken.name != name:
-            self._say_charged(taken)
+        self._charges.on_ask(held)
         if name in self._names or (held.is_admitted and not is_again):
             # The API server would charge the quota for this create, before it found the name taken.
             return already_exists(name)
@@ -131,8 +118,8 @@ class Holder(Controller):
             held.lapses = self._now() + _WAITING
         usage = self._queue.usage
         if held.has_turn and not usage.has_room(usage.need(charge)):
-            self._take_turn_back(held)  # the limit was lowered, or another pod took the room
-        self._join(held)
+            self._turns.put_back(held)  # the limit was lowered, or another pod took the room
+        self._turns.join(held)
         if self._queue.might_go(name):
             self._quotas.advance()
         if held.has_turn or not usage.need(charge):
@@ -153,7 +140,7 @@ class Holder(Controller):
         if self._may_stand_in(charge):
             ticket = Ticket(since=held.since, evidence=excerpt(verdict.evidence), charge=charge)
             return Status(AS_STAND_IN, "", msgspec.json.encode(ticket).decode())
-        self._expect(held)
+        self._charges.expect(held)
         return already_exists(held.name)
 
     def _note(self, pod: Pod, claimant: Claimant, charge: Charge, since: float) -> Held:
@@ -169,7 +156,7 @@ class Holder(Controller):
             held.lapses = self._now() + _WAITING
             self.work.add_after("", _TICK)
         elif held.member.charge != charge:  # a later webhook has added to the pod
-            self._take_turn_back(held, charge)
+            self._turns.put_back(held, charge)
         self._kin.families.note_child(held.member)
         return held
 
@@ -185,82 +172,20 @@ class Holder(Controller):
         is_free = bool(usage.need(charge)) and stands_in_for_free(charge, usage)
         return is_free and admit_no_size(self._limit_ranges.values())
 
-    def _like(self, held: Held) -> object:
-        member = held.member
-        return member.kind, member.charge, self._kin.families.depth(member.uid)
-
-    def _join(self, held: Held) -> None:
-        if held.name in self._queued or held.kept_with:
-            return
-        if (like := self._like(held)) in self._kept:
-            self._keep_back(held, like)
-            return
-        claimant, holding = held.claimant, held.claimant.holding
-        self._queued.add(held.name)
-        self._queue.ask(
-            held.name,
-            claimant,
-            held.member.charge,
-            run=holding.run if holding else "",
-            now=self._now(),
-            gather=claimant.gather,
-        )
-        self._quotas.keep_ticking()
-
-    def _on_turn(self, name: str) -> None:
-        if name not in self._queued or not self._queue.has_turn(name):
-            return
-        held = self._held[name]
-        if not self._kin.may_start(held.member):
-            like = self._like(held)
-            for each in [self._held[x] for x in self._queued]:
-                if not each.has_turn and self._like(each) == like:
-                    self._keep_back(each, like)
-            return
-        self._kin.promise(held.member)
-        held.has_turn, held.lapses = True, self._now() + _WITH_TURN
+    def _on_turn(self, held: Held) -> None:
+        held.lapses = self._now() + _WITH_TURN
         held.stirred.set()
         self._release(held)
 
-    def _keep_back(self, held: Held, like: object) -> None:
-        self._leave_line(held)
-        self._kept.setdefault(like, {})[held.name], held.kept_with = held, like
-
-    def _let_some_back(self) -> None:
-        """Each tick looks at a few of the groups that are kept back, in rotation."""
-        for like in list(islice(self._kept, _GROUPS_A_TICK)):
-            group = self._kept[like] = self._kept.pop(like)
-            may_start = self._kin.may_start(next(iter(group.values())).member)
-            for held in [x for x in group.values() if may_start or self._like(x) != like]:
-                self._leave_line(held)
-
-    def _take_turn_back(self, held: Held, charge: Charge | None = None) -> None:
-        self._kin.withdraw(held.member)
-        held.member.charge = charge or held.member.charge
-        held.has_turn = held.is_admitted = False
-        self._queue.put_back(held.name, charge)
-
-    def _leave_line(self, held: Held) -> None:
-        self._kin.withdraw(held.member)
-        if held.name in self._queued:
-            self._queued.remove(held.name)
-            self._queue.leave(held.name)
-            self._quotas.stir()
-        if like := held.kept_with:
-            del self._kept[like][held.name]
-            if not self._kept[like]:
-                del self._kept[like]
-        held.has_turn, held.kept_with = False, None
-
     def _drop(self, held: Held) -> None:
-        self._leave_line(held)
+        self._turns.leave(held)
         del self._held[held.name]
         held.stirred.set()
 
     def _release(self, held: Held) -> None:
         """Delete the stand-in, so that the engine asks for the pod."""
         if (stand_in := held.stand_in) and self._orders():
-            self._expect(held)
+            self._charges.expect(held)
             refused = partial(self._gate.refused, held.name)
             self.namespace.server.reaper.remove(stand_in, on_refusal=refused)
 
@@ -272,7 +197,7 @@ class Holder(Controller):
             found = diagnose_deadlock(self._queue.usage.shortfalls(held.member.charge))
             held.refusal = self.namespace.judge.weigh(found, History(0), 0).verdict
             self._places.tell(held, Transition.on(held.refusal, Kind.DENIED))
-            self._leave_line(held)
+            self._turns.leave(held)
             self._release(held)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
@@ -311,26 +236,8 @@ class Holder(Controller):
             if pod.finished:  # the Watcher has ended its wait
                 self._drop(held)
 
-    def _expect(self, held: Held) -> None:
-        self._expected[held.member.uid] = held
-        if len(self._expected) > MOST_IN_LINE:
-            self._expected.popitem(last=False)
-
     def _on_task_ended(self, uid: str) -> None:
-        if held := self._expected.pop(uid, None):
+        if held := self._charges.give_up_on(uid):
             if self._held.get(held.name) is held:
                 self._drop(held)
-            self.spawn(self._check_ending(held))
-
-    async def _check_ending(self, held: Held) -> None:
-        """A task has ended while bide waited for the engine to ask for its pod again."""
-        holding = held.claimant.holding
-        with contextlib.suppress(ApiError):
-            if holding and await self._kin.was_given_up(
-                holding.engine, held.member.uid, held.owner
-            ):
-                self._say_charged(held)
-
-    def _say_charged(self, held: Held) -> None:
-        self._gate.meter.problems[RETRY_CHARGED] += 1
-        self._places.tell(held, Transition.plain(Kind.CHARGED, f"{_CHARGED}."))
+            self.spawn(self._charges.check_ending(held))

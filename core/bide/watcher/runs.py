@@ -168,6 +168,7 @@ class _Follower(Controller):
             self._opened_at = self._now()
             listener = Listener[PartialObject](self._on_change, self._read_all, self._on_watch)
             self._watching.enter_context(self._live.followed_by(listener))
+            self._has_connected = self._live.current.is_set()  # the Gate may have opened it
         # Once the watch has connected, no change that follows a reading is missed.
         if self._must_do_without():
             self._settle(run)
