@@ -26,15 +26,18 @@ def test_importing_bide_and_its_plugins_loads_no_engine_and_no_client():
     script = "import sys, bide.plugins as p; p.installed_plugins(); print(*sys.modules)"
     loaded = run(sys.executable, "-c", script).split()
 
-    assert {"bide_argo.plugin", "bide_flyte.plugin"} <= set(loaded)
+    assert {"bide_argo.plugin", "bide_flyte.plugin", "bide_flyte2.plugin"} <= set(loaded)
     assert [name for name in HEAVY if name in loaded] == []
 
 
-def test_the_lock_file_satisfies_the_project():
+@pytest.mark.parametrize("lock", ["requirements.lock", "requirements-flyte2.lock"])
+def test_a_lock_file_satisfies_the_project(lock):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    groups = [project["project"]["dependencies"], project["dependency-groups"]["dev"]]
-    groups += project["project"]["optional-dependencies"].values()
-    lines = (ROOT / "requirements.lock").read_text().splitlines()
+    extras = project["project"]["optional-dependencies"]
+    groups = [project["project"]["dependencies"], extras.pop("flyte2")]
+    if lock == "requirements.lock":
+        groups[1:] = [project["dependency-groups"]["dev"], *extras.values()]
+    lines = (ROOT / lock).read_text().splitlines()
     locked = dict(line.split()[0].split("==") for line in lines if line[:1].isalnum())
 
     for wanted in (Requirement(text) for group in groups for text in group):

@@ -6,7 +6,7 @@ import json
 import secrets
 from pathlib import Path
 
-from benchmarks.survival.bodies import between, script
+from benchmarks.survival.bodies import between
 from benchmarks.survival.engines import Ending, Engine, Phase, Protection, Run
 from benchmarks.survival.on_argo import OnArgo
 from benchmarks.survival.shapes import SINGLE, SLOT, WORK, Workflow
@@ -14,9 +14,9 @@ from tests.lab import flyte2
 from tests.lab.images import image_root
 
 _TASKS = Path(__file__).with_name("flyte2_tasks.py")
-# The SDK cannot run shell commands around a body, nor start in 64Mi. This takes its place then.
+# It puts shell commands around the SDK's own program.
 _SHELL = f"""#!/bin/sh
-{between('eval "$BODY_BEFORE"', script("$BODY_URL"), 'eval "$BODY_AFTER"')}
+{between('eval "$BODY_BEFORE"', '/usr/bin/a0 "$@"', 'eval "$BODY_AFTER"')}
 """
 
 
@@ -24,10 +24,11 @@ class OnFlyte2:
     def __init__(self, flyte: flyte2.Flyte2) -> None:
         self._flyte, self._backends = flyte, dict[str, flyte2.Backend]()
         with image_root() as root:
-            (root / "usr/bin").mkdir(parents=True)
-            (root / "usr/bin/a0").write_text(_SHELL)
-            (root / "usr/bin/a0").chmod(0o755)
-            self._shell = flyte.lab.push_image(f"light:{secrets.token_hex(3)}", root)
+            (root / "shell").mkdir()
+            (root / "shell/a0").write_text(_SHELL)
+            (root / "shell/a0").chmod(0o755)
+            name, env = f"sdk:{secrets.token_hex(3)}", {"PATH": "/shell:/usr/bin:/bin"}
+            self._shell = flyte.lab.push_image(name, root, base=flyte.image, env=env)
 
     def namespace(self) -> str:
         return self._flyte.lab.namespace("flyte2")
@@ -53,11 +54,7 @@ class OnFlyte2:
             "memory": extras.memory,
             "spec": {key: value for key, value in spec.items() if value},
             "policy": dict(protection.policy) if protection else {},
-            "variables": {
-                "BODY_URL": f"{workflow.url}/{WORK}-0",
-                "BODY_BEFORE": extras.before,
-                "BODY_AFTER": extras.after,
-            },
+            "variables": {"BODY_BEFORE": extras.before, "BODY_AFTER": extras.after},
         }
         return Flyte2Run(self._backends[namespace], workflow, json.dumps(given), stack)
 

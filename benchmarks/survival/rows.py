@@ -229,16 +229,18 @@ def _on_flyte2() -> Iterator[Row]:
     yield row(
         SINGLE, Throttled(math.inf), policy={"pull_grace": "200s"}, fails_with="pull-throttled"
     )
+    yield row(SINGLE, Cramped(1), Evicted())
     yield row(CHAIN, Cramped(2), Evicted())
-    yield row(SINGLE, Evicted(100), policy={"resubmits": 1}, fails_with="used up resubmits=1")
+    yield row(SINGLE, Evicted(math.inf), policy={"resubmits": 1}, fails_with="used up resubmits=1")
     yield row(CHAIN, Cramped(2), Bug(once=True), retries=1)
-    yield row(WIDE_MAP, Cramped(2), Stopped("abort"))
+    yield row(WIDE_MAP, Cramped(4), Stopped("abort"))
     yield own(MAP_OF_12, Cramped(3), BideDown(after_a_body=True))
     yield own(MAP, ApiDown())
-    yield row(WIDE_MAP, BadNode())
+    yield row(WIDE_MAP, BadNode(), retries=1)
     yield row(SINGLE, Hungry(), policy={"max_memory": "1Gi"}, retries=2)
     yield row(SINGLE, QuotaFull(slots=1, seconds=180), policy={"run_timeout": "60s"})
     yield row(SINGLE, Hang(), policy={"run_timeout": "60s"})
+    yield row(SINGLE, Hang(2), policy={"run_timeout": "60s"}, retries=1)
     yield _row(ALL, THREE_MAPS, Shared(4), unedited=True)
 
 

@@ -17,7 +17,7 @@ metricsFrom: ""
 
 # --mutate: protect each new workflow with no edit. Its steps can then run twice.
 mutate: true
-# --gate: give the engines' pods their turn at a full quota.
+# --gate: give the engines' pods their turn at a full quota. Flyte 2 waits for quota only with it.
 gate: false
 webhook:
   # --webhook-port
@@ -41,3 +41,7 @@ flyte:
   connectorLogs: ""
   propellerNamespace: flyte
   propellerLabels: {}
+
+flyte2:
+  # --flyte2-pull-grace: the backend's image-pull-backoff-grace-period, if it is not 3m.
+  pullGrace: ""

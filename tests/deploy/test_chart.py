@@ -32,6 +32,7 @@ EVERYTHING = {
         "propellerNamespace": "ml",
         "propellerLabels": {"app": "propeller"},
     },
+    "flyte2": {"pullGrace": "10m"},
 }
 ALL_FLAGS = [
     *("--image=registry.example.com/bide:1", "--image-pull-secret=one", "--image-pull-secret=two"),
@@ -39,7 +40,7 @@ ALL_FLAGS = [
     *("--finish-preemptions", "--force-delete-on-dead-nodes", "--metrics-from=monitoring"),
     *("--gate", "--mutate", "--webhook-port=10250", "--webhook-from=192.0.2.0/28"),
     *("--argo-config-map=ci/controller", "--connector", "--propeller-namespace=ml"),
-    *("--propeller-label=app=propeller", "--policy=policy.toml"),
+    *("--propeller-label=app=propeller", "--policy=policy.toml", "--flyte2-pull-grace=10m"),
     f"--connector-logs={EVERYTHING['flyte']['connectorLogs']}",
 ]
 

@@ -20,9 +20,9 @@ def own_sandbox():
 @pytest.fixture(scope="package")
 def server(own_sandbox):
     port = free_port()
-    with Serve(
-        own_sandbox.kubeconfig, flags=["--gate", "--mutate", f"--metrics={port}"]
-    ) as running:
+    # With the same namespace of its own, it would release the stand-ins of a test's other server.
+    flags = ["--gate", "--mutate", "--bide-namespace=kube-system", f"--metrics={port}"]
+    with Serve(own_sandbox.kubeconfig, flags=flags) as running:
         running.metrics = f"http://127.0.0.1:{port}/metrics"
         yield running
 

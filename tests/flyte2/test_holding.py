@@ -180,7 +180,9 @@ def test_a_backend_that_charges_for_a_deleted_stand_in_is_noticed(space, server,
 
     def charged():
         text = direct_session().get(server.metrics).text
-        return total(text, "bide_problems_total", namespace=space.name, problem="retry-charged")
+        return total(
+            text, "bide_problems_total", served_namespace=space.name, problem="retry-charged"
+        )
 
     wait_for(lambda: charged() == (sign != "aborted"), 30)
     if sign != "aborted":

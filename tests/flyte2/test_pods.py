@@ -31,7 +31,7 @@ IN_INIT = unready(waiting("PodInitializing"), init=[waiting("ImagePullBackOff", 
 def test_a_failing_pull_gets_a_new_pod_before_the_backend_gives_up_and_at_no_budget(pod, grace):
     offer = Backend(grace).replace(pod, THROTTLED, T0, T0 + 30)
 
-    assert (offer.at, offer.renews) == (T0 + grace - 10, True)
+    assert (offer.at, offer.renews) == (T0 + grace - 35, True)
 
 
 def test_a_pod_is_kept_if_the_policy_ends_its_wait_first():
@@ -90,7 +90,7 @@ def test_why_shows_a_runs_actions_as_one_run(own_sandbox, space):
 
     seen = wait_for(found, 30)
     assert {name: (task["state"], task["cause"]) for name, task in seen.items()} == {
-        "main (a0)": ("waiting", "scheduling"),
+        "main (a0)": ("waiting", "starting"),
         "item (waits)": ("waiting", "quota-full"),
         "item (failed)": ("failed", "quota-deadlock"),
         "item (podless)": ("waiting", "quota-full"),

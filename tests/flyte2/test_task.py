@@ -30,7 +30,8 @@ def double(x: int) -> int:
 own = {"OWN": "1"}
 env = flyte.TaskEnvironment("a", image="app", env_vars=own, plugin_config=Bide(quota_wait="6h"))
 task, plain = env.task(double), flyte.TaskEnvironment("b", image="app").task(double)
-ray = flyte.TaskEnvironment("c", image="app", plugin_config=Ray(), env_vars=Bide(resubmits=2).env_vars)
+policy = Bide(resubmits=2).env_vars
+ray = flyte.TaskEnvironment("c", image="app", plugin_config=Ray(), env_vars=policy)
 tasks = {
     "as written": task,
     "override": task.override(retries=2),
@@ -78,7 +79,7 @@ def test_the_policy_stays_with_a_task_that_is_otherwise_as_it_was(tmp_path):
 def test_a_wrong_option_fails_at_import_by_name(tmp_path):
     done = python("-c", "from bide_flyte2 import Bide; Bide(quota_wiat='1h')", tmp_path=tmp_path)
 
-    assert done.returncode and "did you mean quota_wait?" in done.stderr
+    assert done.returncode and "did you mean quota_wait?" in done.stdout + done.stderr
 
 
 @needs_the_sdk

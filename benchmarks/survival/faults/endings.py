@@ -1,5 +1,6 @@
 """Evictions, and bugs in the user's own code."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -73,15 +74,15 @@ def count(side: "Side", fate: Fate) -> int:
 class Evicted(Fault):
     """The first item of `work` is evicted while it runs, that many times."""
 
-    times: int = 1
+    times: float = 1
 
     @property
     def name(self) -> str:
-        return "evicted" if self.times == 1 else f"evicted-{self.times}x"
+        return {1: "evicted", math.inf: "evicted-always"}.get(self.times, f"evicted-{self.times}x")
 
     @property
     def delay(self) -> float:
-        return 60 * self.times
+        return 0 if self.times == math.inf else 60 * self.times
 
     def arm(self, side: "Side") -> Play:
         def strike(body: Body) -> None:

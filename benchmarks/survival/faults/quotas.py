@@ -73,18 +73,21 @@ class Cramped(Fault):
         return "-".join(filter(None, [f"room-for-{self.slots}", self.variant]))
 
     def arm(self, side: "Side") -> Play:
+        if self.variant == "minimum":
+            least = {"type": "Container", "min": {"cpu": "1m"}}
+            side.space.make("LimitRange", "free", spec={"limits": [least]})
         if self.variant == "pods":
             side.space.set_quota({"pods": str(self.slots)})
         else:
             _set_quota(side, self.slots)
-        if self.variant == "minimum":
-            least = {"type": "Container", "min": {"cpu": "1m"}}
-            side.space.make("LimitRange", "least", spec={"limits": [least]})
 
-        def was_full() -> bool:
-            return side.space.log.most_live(lambda pod: "", is_done=_stands_in) == self.slots
+        def was_felt() -> bool:
+            """It was full, or kept a task out: a create that is made twice is charged twice."""
+            most = side.space.log.most_live(lambda pod: "", is_done=_stands_in)
+            shape = side.row.shape
+            return most == self.slots or len(side.own_pods()) < shape.copies * len(shape.bodies())
 
-        return when_over(side, was_full)
+        return when_over(side, was_felt)
 
 
 class Shared(Cramped):

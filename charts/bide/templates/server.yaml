@@ -86,6 +86,9 @@ spec:
             {{- if .Values.policy }}
             - --policy=/etc/bide/policy.toml
             {{- end }}
+            {{- with .Values.flyte2.pullGrace }}
+            - --flyte2-pull-grace={{ . }}
+            {{- end }}
             {{- if .Values.flyte.config }}
             - --flyte-config=/etc/bide/flyte.yaml
             {{- end }}

@@ -79,9 +79,8 @@ class Mutator:
             if not (result := await _mutated(mutation, request.object, namespace)):
                 return None
             before, (after, changes) = msgspec.json.decode(request.object), result
-            held = (
-                self._gates and mutation.is_held and await self._gates.hold(request, after, until)
-            )
+            gates = self._gates if mutation.is_held else None
+            held = gates and await gates.hold(request, after, until)
             if isinstance(held, Status):
                 return held
             if held:

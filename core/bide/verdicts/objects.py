@@ -168,6 +168,7 @@ class PodSpec(Fields, frozen=True):
     service_account_name: str = ""
     restart_policy: str = ""
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
     image_pull_secrets: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     volumes: tuple[Volume, ...] = ()

@@ -62,6 +62,8 @@ class Patch(Struct, frozen=True):
     status: bool = False
     # What to write instead if admission refuses this.
     otherwise: "Patch | None" = None
+    # Not before this time, in a later step of an ending.
+    at: float = 0.0
 
 
 class Remove(Struct, frozen=True):

@@ -74,6 +74,8 @@ class WaitingReasons(Struct, frozen=True, kw_only=True):
     main_annotation: str
     # Whether it reads the init containers too, before the others.
     reads_inits: bool = False
+    # Whether it makes any number of new pods for free, so that none need be kept to the last.
+    has_pods_to_spare: bool = False
 
     def end(self, pod: Pod, mark: Mark, now: float, message: str) -> Step | None:
         """The next step that ends the pod, and has the engine show the message."""
@@ -126,10 +128,15 @@ class WaitingReasons(Struct, frozen=True, kw_only=True):
             return None  # bide's own deadline comes first
         if now > max(gives_up, since) + _LAST_PULL:
             return None  # the engine has let it be, so its real limit is longer than we were told
-        if verdict.cause == causes.STARTING.name:
-            # It does not see the new pull, and goes by the back-off that the status still shows.
-            return gives_up - _LAST_MOMENT if reason == "ImagePullBackOff" else None
+        # The engine does not see a new pull, and goes by the back-off that the status still shows.
+        is_pulling = verdict.cause == causes.STARTING.name
+        if is_pulling and reason != "ImagePullBackOff":
+            return None
         last_pull = gives_up - min(_LAST_PULL, self.pull_grace / 2)
+        if self.has_pods_to_spare:
+            return last_pull
+        if is_pulling:
+            return gives_up - _LAST_MOMENT
         if now >= last_pull and pull_just_failed(pod, now):
             return now
         return max(last_pull, gives_up - _LAST_CHANCE)

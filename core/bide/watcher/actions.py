@@ -13,6 +13,7 @@ from bide.control.ratelimit import RateLimit
 from bide.kube import ApiError, core_path
 from bide.kube.decoding import decode
 from bide.plugins import first_answer
+from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Action, NodeFacts
 from bide.verdicts.judge import Judgement
@@ -90,11 +91,12 @@ class Actions:
     def go_on_ending(self, pod: Pod, task: Task, case: Case, mark: Mark, now: float) -> None:
         """Take the next step with a pod that is marked as ended. The limit has counted it."""
         may_succeed = case.has_worked() and not is_held_open(pod)
-        runs_anyway = not pod.finished and (may_succeed or case.is_at_work(pod))
+        is_stopping = pod.finished or mark.cause == causes.RUN_TIMEOUT.name
+        runs_anyway = not is_stopping and (may_succeed or case.is_at_work(pod))
         if self._observe or not task.owned or runs_anyway or pod.metadata.deletion_timestamp:
             return
         step = self.ask("bide_end", pod, pod=pod, task=task, mark=mark, now=now)
-        if isinstance(step, Remove) and now < step.at:
+        if step and now < step.at:
             self._watcher.work.add_at(pod.metadata.uid, step.at)
         elif not step or self._watcher.is_resting(pod.metadata.uid):
             return
