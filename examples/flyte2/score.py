@@ -17,7 +17,10 @@ scoring = flyte.TaskEnvironment(
     resources=flyte.Resources(cpu="100m", memory="500Mi"),
     plugin_config=Bide(quota_wait="6h", run_timeout="30m"),
 )
-driving = flyte.TaskEnvironment("driving", image=IMAGE, depends_on=[scoring])
+# The parent imports this file again, so it is told the image too.
+driving = flyte.TaskEnvironment(
+    "driving", image=IMAGE, env_vars={"IMAGE": IMAGE}, depends_on=[scoring]
+)
 
 
 @scoring.task

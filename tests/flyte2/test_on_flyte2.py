@@ -119,8 +119,10 @@ def test_a_stand_in_runs_nothing_even_if_it_is_ungated_and_bound(lab, backend, s
     binding = {"kind": "Binding", "metadata": {"name": name}, "target": {"name": lab.node}}
     lab.api.create(binding, space.name)
 
-    assert "/bide-stand-in" in run.wait()["message"]
+    wait_for(lambda: space.log.first(lambda pod: "/bide-stand-in" in str(pod["status"])))
     assert counter.hits == []
+    lab.api.delete("pods", "holder", space.name, grace=0)
+    assert run.wait()["type"] == "Succeeded" and counter.hits == ["3"]
 
 
 @pytest.mark.parametrize(

@@ -96,4 +96,5 @@ def test_why_shows_a_runs_actions_as_one_run(own_sandbox, space):
         "item (podless)": ("waiting", "quota-full"),
         "task (signal)": ("waiting", "suspended"),
     }
-    assert "place 1 of 1" in why(own_sandbox.kubeconfig, "-n", space.name, "r")
+    assert "Flyte 2 run " in why(own_sandbox.kubeconfig, "-n", space.name, "r")
+    assert "kept for the children" in str(seen["item (waits)"])

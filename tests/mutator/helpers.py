@@ -100,6 +100,8 @@ def protect(api, namespace, mode="protect", policy=None):
     api.patch("namespaces", namespace, None, {"metadata": metadata})
     context = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     probe = flyte_pod(spec={"securityContext": context}, securityContext=RESTRICTED)
+    if api.list("resourcequotas", namespace) and not api.list("limitranges", namespace):
+        probe["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "0"}}
     wait_for(
         lambda: bool(note(dry_run(api, namespace, probe))) == (mode == "protect"), interval=0.05
     )
