@@ -15,6 +15,7 @@ from bide.sandbox import Sandbox
 from tests.builders import refusal
 from tests.conftest import api_of
 from tests.faults.invariants import manifest
+from tests.lab.flyte2 import QUIET, SDK
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -111,8 +112,11 @@ def test_some_python(desk, tmp_path, page, code):
             + re.sub(r"(?m)^", "    ", code)
             + "\nasyncio.run(main())"
         )
+    python = SDK if "bide_flyte2" in code else Path(sys.executable)
+    if not python.exists():
+        pytest.skip("run scripts/setup-flyte2")
     (tmp_path / "page.py").write_text(GIVEN.get(page, "") + code)
-    with desk(sys.executable, tmp_path / "page.py") as process:
+    with desk("env", *map("=".join, QUIET.items()), python, tmp_path / "page.py") as process:
         output = process.communicate(timeout=200)[0]
     assert process.returncode == 0, output
 

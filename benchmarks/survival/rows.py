@@ -233,7 +233,7 @@ def _on_flyte2() -> Iterator[Row]:
     yield row(CHAIN, Cramped(2), Evicted())
     yield row(SINGLE, Evicted(math.inf), policy={"resubmits": 1}, fails_with="used up resubmits=1")
     yield row(CHAIN, Cramped(2), Bug(once=True), retries=1)
-    yield row(WIDE_MAP, Cramped(4), Stopped("abort"))
+    yield row(SINGLE, QuotaFull(seconds=math.inf), Stopped("abort"))
     yield own(MAP_OF_12, Cramped(3), BideDown(after_a_body=True))
     yield own(MAP, ApiDown())
     yield row(WIDE_MAP, BadNode(), retries=1)

@@ -2,6 +2,8 @@
 
 import json
 import random
+import signal
+import threading
 import time
 
 import pytest
@@ -187,7 +189,7 @@ def test_a_backend_that_charges_for_a_deleted_stand_in_is_noticed(space, server,
     wait_for(lambda: charged() == (sign != "aborted"), 30)
     if sign != "aborted":
         [told] = wait_for(lambda: bide_events(space.api, space.name, "BideRetryCharged"), 30)
-        assert "for free, which this backend does not" in told["message"]
+        assert "does not make a missing pod again for free" in told["message"]
 
 
 @pytest.mark.parametrize(
@@ -238,3 +240,13 @@ def test_no_stand_in_that_a_tenant_forges_disturbs_the_line(space, server):
     space.free()
     assert is_real(space.remake("r-1"))
     assert f"in namespace {space.name}, the server passes over" not in server.log
+
+
+def test_a_server_that_stalls_for_some_seconds_still_holds_the_pod(own_sandbox, unserved):
+    unserved.fill({"cpu": "1"})
+    with Serve(own_sandbox.kubeconfig, unserved.name, flags=["--gate", "--mutate"]) as own:
+        held(unserved, "r-1")
+        own.process.send_signal(signal.SIGSTOP)
+        threading.Timer(4, own.process.send_signal, [signal.SIGCONT]).start()
+
+        assert is_stand_in(unserved.create("r-2"))

@@ -97,4 +97,4 @@ def test_why_shows_a_runs_actions_as_one_run(own_sandbox, space):
         "task (signal)": ("waiting", "suspended"),
     }
     assert "Flyte 2 run " in why(own_sandbox.kubeconfig, "-n", space.name, "r")
-    assert "kept for the children" in str(seen["item (waits)"])
+    assert seen["item (waits)"]["evidence"].startswith("place 1 of 1 in line")

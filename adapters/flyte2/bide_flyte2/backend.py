@@ -68,5 +68,5 @@ def _last_words(pod: Pod, message: str, ended_at: float) -> Patch | None:
         {"op": "add", "path": "/status/containerStatuses/-", "value": status},
         {"op": "add", "path": f"/metadata/annotations/{PRIMARY_ANNOTATION}", "value": _SPEAKER},
     ]
-    killed_at = ended_at + pod.spec.termination_grace_period_seconds
+    killed_at = ended_at + (pod.spec.termination_grace_period_seconds or 0)
     return Patch(changes, status=True, at=killed_at - _BEFORE_THE_KILL)

@@ -12,9 +12,9 @@ from bide.telemetry.meter import RETRY_CHARGED, Meter
 from bide.verdicts.transitions import Kind, Transition
 
 _CHARGED = (
-    "the engine has ended this attempt because bide held its pod back. bide relies on the engine "
-    "making a missing pod again for free, which this backend does not. Check its limit on system "
-    "failures, or serve the namespace without --gate."
+    "the engine has ended this attempt while bide held its pod back. Either bide's webhook did not "
+    "answer in time, or this backend does not make a missing pod again for free, as bide needs it "
+    "to. The task's own error tells which."
 )
 
 

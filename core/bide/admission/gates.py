@@ -1,7 +1,6 @@
 """The Gate's routes: each new pod goes to its namespace's Gate, on the replica that orders."""
 
 import asyncio
-import time
 from functools import partial
 from typing import Any
 
@@ -9,8 +8,14 @@ import aiohttp
 import msgspec
 
 from bide.admission.gate import Gate
-from bide.admission.held import AS_STAND_IN, LONG_POLL
-from bide.admission.routes import GATE, AdmissionRequest, Route
+from bide.admission.held import AS_STAND_IN
+from bide.admission.routes import (
+    GATE,
+    HELD_TIMEOUT_SECONDS,
+    TIMEOUT_SECONDS,
+    AdmissionRequest,
+    Route,
+)
 from bide.admission.server import AdmissionServer
 from bide.control.server import Server
 from bide.kube.decoding import decode
@@ -19,6 +24,8 @@ from bide.verdicts.stand_in import STAND_IN, make_stand_in
 
 # A replica that does not order passes the question on to these paths, where it goes no further.
 _ORDER_PATH, _HOLD_PATH = "/order", "/hold"
+# How long that replica gets to answer, on each path.
+_PATIENCE = {_ORDER_PATH: TIMEOUT_SECONDS / 2, _HOLD_PATH: HELD_TIMEOUT_SECONDS / 2}
 
 _read_pod = msgspec.json.Decoder(Pod).decode
 
@@ -37,12 +44,10 @@ class Gates:
     async def run(self) -> None:
         await self._server.served.run_in_each(GATE, lambda each: each.shared(Gate), self.ready)
 
-    async def hold(
-        self, request: AdmissionRequest, pod: dict[str, Any], until: float
-    ) -> Status | bool:
+    async def hold(self, request: AdmissionRequest, pod: dict[str, Any]) -> Status | bool:
         """For the Mutator: a refusal, or whether this new pod has been turned into a stand-in.
 
-        It is the pod as the Mutator has changed it. The answer is due by `until`, a monotonic time.
+        It is the pod as the Mutator has changed it.
         """
         annotations = pod["metadata"].get("annotations", {})
         record = annotations.pop(STAND_IN, "")
@@ -51,8 +56,8 @@ class Gates:
                 return False
             request = msgspec.structs.replace(request, object=msgspec.Raw(msgspec.json.encode(pod)))
             answer = await self._review(_HOLD_PATH, True, request)
-            # An engine asks again at once, so the answer is put off for as long as it can be.
-            while answer and answer.code == 409 and time.monotonic() + LONG_POLL < until:
+            # An engine asks again at once, so this answer is put off for another long poll.
+            if answer and answer.code == 409:
                 answer = await self._review(_HOLD_PATH, True, request)
             if not answer or answer.code != AS_STAND_IN:
                 return answer or False
@@ -76,7 +81,9 @@ class Gates:
                 return None  # on loopback the leader has a registration too, and is asked itself
             try:
                 if may_pass_on:
-                    return await self._admission.ask_replica(orderer, path, request)
+                    return await self._admission.ask_replica(
+                        orderer, path, request, _PATIENCE[path]
+                    )
             except (aiohttp.ClientError, TimeoutError) as error:
                 text = f"the Gate at {orderer} does not answer, so this one does: {error!r}"
                 self._admission.complain(text)

@@ -6,7 +6,6 @@ So the sizes are checked here, for every adapter.
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from bide.admission.gates import Gates
 from bide.admission.mutation import Changes, Mutation, Refused, Unchanged
 from bide.admission.patch import patch_between
 from bide.admission.routes import (
+    HELD_TIMEOUT_SECONDS,
     MUTATOR,
     TIMEOUT_SECONDS,
     AdmissionRequest,
@@ -41,8 +41,8 @@ NOTE_VERSION = 1
 # The API server refuses an object whose annotations have more bytes than this in all.
 _ALL_ANNOTATIONS = 256 * KIB
 _MOST_NAMED, _LONGEST_PHRASE = 12, 300
-# The answer must be back before the API server stops waiting for it.
-_PATIENCE = TIMEOUT_SECONDS - 0.4
+# The part of a webhook's timeout within which the changes must have been worked out.
+_IN_TIME = 0.8
 
 _read_metadata = msgspec.json.Decoder(PartialObject).decode
 
@@ -62,6 +62,7 @@ class Mutator:
                 (each.group, each.plural),
                 each.api_version.rpartition("/")[2],
                 each.label,
+                _timeout_of(each),
             )
             for each in mutations
         ]
@@ -74,13 +75,12 @@ class Mutator:
         # A changed pod can wait for ever, unless the Watcher is able to end it.
         if namespace.observe or namespace.view(PODS).refusal or is_ignored(Pod(meta)):
             return None
-        until = time.monotonic() + _PATIENCE
         try:
             if not (result := await _mutated(mutation, request.object, namespace)):
                 return None
             before, (after, changes) = msgspec.json.decode(request.object), result
             gates = self._gates if mutation.is_held else None
-            held = gates and await gates.hold(request, after, until)
+            held = gates and await gates.hold(request, after)
             if isinstance(held, Status):
                 return held
             if held:
@@ -113,21 +113,25 @@ class Mutator:
             log.info("in namespace %s, the Mutator leaves %s alone: %s", namespace, title, why)
 
 
+def _timeout_of(mutation: Mutation) -> int:
+    return HELD_TIMEOUT_SECONDS if mutation.is_held else TIMEOUT_SECONDS
+
+
 async def _mutated(
     mutation: Mutation, raw: msgspec.Raw, namespace: Namespace
 ) -> tuple[dict[str, Any], Changes] | None:
-    limit = f"{mutation.largest // KIB} KiB"
+    limit, patience = f"{mutation.largest // KIB} KiB", _IN_TIME * _timeout_of(mutation)
     if len(raw) > mutation.largest:
         raise Unchanged(f"it is above {limit}")
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(patience):
             changes = await mutation.mutate(after := msgspec.json.decode(raw), namespace)
         if len(msgspec.json.encode(after)) > mutation.largest:
             raise Unchanged(f"with bide's changes it would be above {limit}")
     except RecursionError:
         raise Unchanged("it is nested too deeply") from None
     except TimeoutError:
-        raise Unchanged(f"bide could not work out its changes within {_PATIENCE:g} s") from None
+        raise Unchanged(f"bide could not work out its changes within {patience:g} s") from None
     return (after, changes) if changes else None
 
 

@@ -104,6 +104,7 @@ class Registration:
         if self._server.all_namespaces:
             modes = (PROTECT,) if mutates else (OBSERVE, PROTECT)
             webhook["namespaceSelector"] = _one_of(MODE_LABEL, modes)
+        webhook["timeoutSeconds"] = route.timeout
         if route.label:
             has_label = {"key": route.label, "operator": "Exists"}
             webhook["objectSelector"] = {"matchExpressions": [has_label]}

@@ -12,6 +12,8 @@ from bide.verdicts.objects import Fields, Status
 GATE, MUTATOR = "gate", "mutator"
 # The longest that a server which hangs can hold up a create, for each of its webhooks.
 TIMEOUT_SECONDS = 2
+# The same for a pod that is held. To let one through, as a late answer does, can fail its task.
+HELD_TIMEOUT_SECONDS = 10
 # The most pods that one namespace has in line.
 MOST_IN_LINE = 20_000
 
@@ -47,3 +49,4 @@ class Route:
     version: str = "v1"
     # If given, only objects that have this label come here.
     label: str = ""
+    timeout: int = TIMEOUT_SECONDS

@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 8443
 
-_FORWARD_TIMEOUT = aiohttp.ClientTimeout(total=1)
 _CHECK_EVERY = 15.0
 _LARGEST_REVIEW = 8 * 2**20
 
@@ -126,7 +125,7 @@ class AdmissionServer:
             self._socket.close()
 
     async def ask_replica(
-        self, address: str, path: str, request: AdmissionRequest
+        self, address: str, path: str, request: AdmissionRequest, patience: float
     ) -> Status | None:
         """Pass a request on. Raises `aiohttp.ClientError` or `TimeoutError` if none answers."""
         async with self._peers.post(
@@ -134,7 +133,7 @@ class AdmissionServer:
             data=msgspec.json.encode(_Review(request)),
             ssl=self._trust,
             server_hostname=self._host,
-            timeout=_FORWARD_TIMEOUT,
+            timeout=aiohttp.ClientTimeout(total=patience),
             raise_for_status=True,
         ) as reply:
             return msgspec.json.decode(await reply.read(), type=_Reply).response.status

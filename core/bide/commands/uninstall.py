@@ -4,7 +4,7 @@ import argparse
 import asyncio
 
 from bide.admission.release import release_all
-from bide.admission.routes import TIMEOUT_SECONDS
+from bide.admission.routes import HELD_TIMEOUT_SECONDS
 from bide.commands.options import add_cluster_options, seconds
 from bide.deploy.roles import NAME
 from bide.deploy.terms import namespace_name, namespace_names
@@ -57,7 +57,7 @@ async def _uninstall(args: argparse.Namespace) -> None:
     async with Client.connect(args.kubeconfig, args.context) as client:
         if was_on := await switch_off_the_mutator(client, home):
             print("The Mutator is switched off.", flush=True)
-            await asyncio.sleep(TIMEOUT_SECONDS + 1)  # a create that it has answered may yet land
+            await asyncio.sleep(HELD_TIMEOUT_SECONDS + 1)  # a create that it has seen may yet land
         released = await release_all(client, home, namespaces, args.patience)
         for pod in released:
             print(f"Released pods/{pod.name} in {pod.namespace}, which its engine will replace.")

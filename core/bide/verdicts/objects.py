@@ -168,7 +168,6 @@ class PodSpec(Fields, frozen=True):
     service_account_name: str = ""
     restart_policy: str = ""
     active_deadline_seconds: int | None = None
-    termination_grace_period_seconds: int = 30
     image_pull_secrets: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     volumes: tuple[Volume, ...] = ()
@@ -179,6 +178,7 @@ class PodSpec(Fields, frozen=True):
     node_selector: dict[str, str] | None = None
     # A server's cache leaves out those of Kubernetes' own taints, which every pod has.
     tolerations: tuple[Toleration, ...] = ()
+    termination_grace_period_seconds: int | None = 30
 
 
 class Waiting(Fields, frozen=True):
