@@ -91,6 +91,10 @@ def test_stand_ins_are_given_back_when_the_quota_goes_or_comes_to_count_them(spa
     space.api.delete("resourcequotas", "q", space.name)
     assert is_real(space.remake("r-1"))
 
+    space.end_action("r-1", "Succeeded")
+    time.sleep(1)
+    assert bide_events(space.api, space.name, "BideRetryCharged") == []
+
 
 def test_a_pod_that_can_never_fit_is_refused_for_good_with_the_numbers(space):
     space.fill({"cpu": "1"})

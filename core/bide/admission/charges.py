@@ -35,8 +35,8 @@ class ChargeCheck:
         if (taken := self._expected.pop(held.member.uid, None)) and taken.name != held.name:
             self._say(taken)
 
-    def give_up_on(self, uid: str) -> Held | None:
-        """The pod of a task that has ended, if the engine was to ask for it again."""
+    def stop_expecting(self, uid: str) -> Held | None:
+        """Forget this task's pod, and return it if the engine was to ask for it again."""
         return self._expected.pop(uid, None)
 
     async def check_ending(self, held: Held) -> None:

@@ -81,9 +81,8 @@ class Gates:
                 return None  # on loopback the leader has a registration too, and is asked itself
             try:
                 if may_pass_on:
-                    return await self._admission.ask_replica(
-                        orderer, path, request, _PATIENCE[path]
-                    )
+                    patience = _PATIENCE[path]
+                    return await self._admission.ask_replica(orderer, path, request, patience)
             except (aiohttp.ClientError, TimeoutError) as error:
                 text = f"the Gate at {orderer} does not answer, so this one does: {error!r}"
                 self._admission.complain(text)

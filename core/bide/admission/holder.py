@@ -217,8 +217,10 @@ class Holder(Controller):
             return
         self._kin.follow(claimant.holding.engine)
         self._kin.on_pod(pod, claimant.holding, is_gone=not new)
-        if held and new and not (new.finished or meta.deletion_timestamp):
-            self._drop(held)
+        if new and not (new.finished or meta.deletion_timestamp):
+            self._charges.stop_expecting(pod.metadata.owner.uid)  # it may have come unasked
+            if held:
+                self._drop(held)
 
     def _on_stand_in(self, pod: Pod, claimant: Claimant, *, is_gone: bool) -> None:
         meta, held = pod.metadata, self._held.get(pod.metadata.name)
@@ -237,7 +239,7 @@ class Holder(Controller):
                 self._drop(held)
 
     def _on_task_ended(self, uid: str) -> None:
-        if held := self._charges.give_up_on(uid):
+        if held := self._charges.stop_expecting(uid):
             if self._held.get(held.name) is held:
                 self._drop(held)
             self.spawn(self._charges.check_ending(held))

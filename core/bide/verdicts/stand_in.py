@@ -13,6 +13,7 @@ from bide.verdicts.decision import MESSAGE_PREFIX
 from bide.verdicts.diagnosis import Diagnosis, excerpt
 from bide.verdicts.labels import WAITS_FOR_LABEL
 from bide.verdicts.objects import UNREADABLE, Pod
+from bide.verdicts.remedies.remedy import REMEDY_ANNOTATION
 
 Json = dict[str, Any]
 
@@ -61,6 +62,7 @@ def make_stand_in(manifest: Json, record: str, home: str) -> None:
     """
     metadata, spec = manifest["metadata"], manifest["spec"]
     metadata.setdefault("annotations", {})[STAND_IN] = record
+    metadata["annotations"].pop(REMEDY_ANNOTATION, None)
     metadata.pop("finalizers", None)
     metadata.setdefault("labels", {})[WAITS_FOR_LABEL] = home
     spec["schedulingGates"], spec["schedulerName"] = [{"name": STAND_IN}], _NOBODY
