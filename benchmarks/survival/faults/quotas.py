@@ -80,12 +80,15 @@ class Cramped(Fault):
             side.space.set_quota({"pods": str(self.slots)})
         else:
             _set_quota(side, self.slots)
+        # The runs are launched one by one, and the first must not be over before the last begins.
+        copies = side.row.shape.copies
+        side.bodies.hooks.append(lambda body: side.wait(lambda: len(side.runs) == copies))
 
         def was_felt() -> bool:
             """It was full, or kept a task out: a create that is made twice is charged twice."""
             most = side.space.log.most_live(lambda pod: "", is_done=_stands_in)
-            shape = side.row.shape
-            return most == self.slots or len(side.own_pods()) < shape.copies * len(shape.bodies())
+            started = {(body.run, body.key) for body in side.bodies.all()}
+            return most == self.slots or len(started) < copies * len(side.row.shape.bodies())
 
         return when_over(side, was_felt)
 
