@@ -124,6 +124,10 @@ def first_release_in(folder):
         pytest.skip(f"this checkout lacks the commit {FIRST_RELEASE}")
     with tarfile.open(archive) as files:
         files.extractall(folder, filter="data")
+    # The installed entry points are today's, and name an adapter that it did not have.
+    (later := folder / "core/bide_flyte2").mkdir()
+    for name in ("__init__.py", "plugin.py"):
+        (later / name).touch()
     paths = (str(folder / each) for each in ("core", "adapters/argo", "adapters/flyte"))
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 

@@ -62,6 +62,7 @@ def test_each_part_is_optional_and_has_a_role_of_its_own():
         "Role bide-watcher",
         "Role bide-argo-runs",
         "Role bide-flyte-runs",
+        "Role bide-flyte2-runs",
         "Service bide-metrics",
     }
     assert names("--connector") - least == {
