@@ -43,7 +43,7 @@ class Installed:
     def __exit__(self, *_):
         for pod in self.pods():
             print(self._api.logs(pod["metadata"]["name"], self._home)[-6000:])
-        kubectl(self._lab, "delete", "--wait=false", text=self.text)
+        kubectl(self._lab, "delete", "--wait=false", "--ignore-not-found", text=self.text)
 
     def change(self, *flags):
         """Apply the manifests of other flags, and wait until only their pods are left."""

@@ -151,7 +151,7 @@ def test_flyte_runs_a_map_in_an_image_that_holds_this_project(lab, flyte):
     run = flyte.run(WORKFLOWS, "squares", inputs, image=lab.uncached_image(flyte.image))
 
     assert run.wait() == "SUCCEEDED", run.error()
-    assert run.outputs() == {"o0": [0, 9], "o1": ["argo", "flyte"]}
+    assert run.outputs() == {"o0": [0, 9], "o1": ["argo", "flyte", "flyte2"]}
     assert counter.counts == {"0": 1, "3": 1}
 
 
