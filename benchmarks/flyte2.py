@@ -1,7 +1,7 @@
 """How soon a Flyte 2 task that waits gets its real pod, once the quota has room for it.
 
 It needs the lab, and Flyte 2 as the tests do. The peer is the backend alone, from the delete of a
-pod to its create of the next, which no way of holding a pod could beat.
+pod to its create of the next.
 """
 
 import statistics
