@@ -37,6 +37,7 @@ from bide.verdicts.objects import Pod, Status
 
 log = logging.getLogger(__name__)
 
+NOTE_ANNOTATION = MUTATED_ANNOTATION
 NOTE_VERSION = 1
 # The API server refuses an object whose annotations have more bytes than this in all.
 _ALL_ANNOTATIONS = 256 * KIB
@@ -95,7 +96,7 @@ class Mutator:
         except Unchanged as reasons:
             before = {"metadata": {"annotations": meta.annotations} if meta.annotations else {}}
             after, changes = {"metadata": dict(before["metadata"])}, Changes(left=reasons.args)
-        note = {MUTATED_ANNOTATION: _note(changes)}
+        note = {NOTE_ANNOTATION: _note(changes)}
         annotations = {**after["metadata"].get("annotations", {}), **note}
         if sum(len(f"{k}{v}".encode()) for k, v in annotations.items()) <= _ALL_ANNOTATIONS:
             after["metadata"]["annotations"] = annotations

@@ -125,7 +125,7 @@ class AdmissionServer:
             self._socket.close()
 
     async def ask_replica(
-        self, address: str, path: str, request: AdmissionRequest, patience: float
+        self, address: str, path: str, request: AdmissionRequest, patience: float = 1.0
     ) -> Status | None:
         """Pass a request on. Raises `aiohttp.ClientError` or `TimeoutError` if none answers."""
         async with self._peers.post(
