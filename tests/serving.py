@@ -164,5 +164,10 @@ def bide_events(api, namespace, reason=None):
     return [event for event in found if reason in (None, event["reason"])]
 
 
+def awaited_events(api, namespace, reason):
+    """bide's Events of this reason, once there is one. An Event is written after the deed."""
+    return wait_for(lambda: bide_events(api, namespace, reason), 30, what=f"an Event {reason}")
+
+
 def seconds_between(start, end):
     return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()

@@ -13,7 +13,7 @@ from tests.deploy.helpers import total
 from tests.flyte2.helpers import is_stand_in, place_of
 from tests.lab.api import direct_session
 from tests.lab.waiting import wait_for
-from tests.serving import Serve, bide_events, mark
+from tests.serving import Serve, awaited_events, bide_events, mark
 
 
 def held(space, action, **options):
@@ -73,7 +73,7 @@ def test_where_no_stand_in_is_free_the_create_is_answered_as_one_that_exists(spa
     time.sleep(0.5)
 
     assert space.create("r-1")["reason"] == "AlreadyExists" and not space.get("r-1")
-    told = wait_for(lambda: bide_events(space.api, space.name, "BideWait"), 30)[0]
+    told = awaited_events(space.api, space.name, "BideWait")[0]
     assert told["involvedObject"]["name"] == "r-1-0" and "place 1 of 1" in told["message"]
     space.free()
     assert is_real(space.remake("r-1"))
@@ -153,7 +153,8 @@ def test_the_stand_in_of_a_task_that_has_ended_is_removed(space):
     space.end_action("r-1")
 
     space.gone("r-1")
-    assert "its task has ended" in bide_events(space.api, space.name, "BideDeleted")[0]["message"]
+    told = awaited_events(space.api, space.name, "BideDeleted")[0]
+    assert "its task has ended" in told["message"]
 
 
 def test_a_tasks_own_policy_lies_over_its_runs_and_ends_its_wait(space):
@@ -192,7 +193,7 @@ def test_a_backend_that_charges_for_a_deleted_stand_in_is_noticed(space, server,
 
     wait_for(lambda: charged() == (sign != "aborted"), 30)
     if sign != "aborted":
-        [told] = wait_for(lambda: bide_events(space.api, space.name, "BideRetryCharged"), 30)
+        [told] = awaited_events(space.api, space.name, "BideRetryCharged")
         assert "does not make a missing pod again for free" in told["message"]
 
 

@@ -13,7 +13,7 @@ from tests.lab.services import services
 from tests.lab.waiting import wait_for
 from tests.mutator.helpers import mutating, protect
 from tests.runner.helpers import Space
-from tests.serving import BIDE, bide_events
+from tests.serving import BIDE, awaited_events
 from tests.why.asking import causes, report
 
 PLAIN = Path(__file__).with_name("workflows") / "plain.py"
@@ -135,7 +135,8 @@ def test_no_pod_starts_after_its_task_has_failed(lab, backend, space, served):
 
     assert "Grace period [5s] exceeded" in run.wait()["message"]
     wait_for(lambda: not space.pods(), 20)
-    assert "its task has ended" in bide_events(lab.api, space.name, "BideDeleted")[0]["message"]
+    told = awaited_events(lab.api, space.name, "BideDeleted")[0]
+    assert "its task has ended" in told["message"]
 
 
 def test_no_child_that_waits_starts_after_its_parent_has_failed(lab, backend, space, served):
@@ -163,7 +164,7 @@ def test_a_backend_whose_system_retries_have_run_out_is_noticed(lab, backend, sp
     backend.start()
 
     assert "failed with system error 4 times" in run.wait()["message"]
-    assert wait_for(lambda: bide_events(lab.api, space.name, "BideRetryCharged"), 30)
+    assert awaited_events(lab.api, space.name, "BideRetryCharged")
 
 
 def test_two_installed_replicas_keep_one_line_and_uninstalling_releases_it(lab, backend, space):

@@ -62,14 +62,7 @@ def test_a_wait_for_a_pull_outlasts_the_budget_for_new_pods(space):
         wait_for(lambda: "deletionTimestamp" in space.get("r-1")["metadata"], 30, interval=0.05)
         space.free("r-1-0")
 
-    assert (
-        len(
-            wait_for(
-                lambda: (x := bide_events(space.api, space.name, "BideReplaced"))[3:] and x, 30
-            )
-        )
-        == 4
-    )
+    wait_for(lambda: len(bide_events(space.api, space.name, "BideReplaced")) == 4, 30)
 
 
 def test_why_shows_a_runs_actions_as_one_run(own_sandbox, space):

@@ -234,3 +234,15 @@ def test_an_engine_that_is_ahead_of_bides_watch_loses_no_remedy(own_sandbox, nam
 
         assert size(dry_run(named.api, named.name, native(named, 1))) == "128Mi"
         assert not ledger(named)
+
+
+@pytest.mark.parametrize("holder", ["labels", "annotations"])
+@pytest.mark.parametrize("pod_of", [native, step])
+def test_a_pod_that_opts_out_gets_no_remedy(team, pod_of, holder):
+    lose(team, pod_of(team, 0))
+    second = pod_of(team, 1)
+    assert size(dry_run(team.api, team.name, second)) == "128Mi"
+
+    second["metadata"].setdefault(holder, {})["bide/harden"] = "false"
+
+    assert size(dry_run(team.api, team.name, second)) == "64Mi"

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from bide.adapter import ATTEMPT_LABEL, HARDEN_ANNOTATION, Pod, says_no
+from bide.adapter import ATTEMPT_LABEL, Pod, is_opted_out
 from bide.adapter.mutate import Changes, Mutation, apply_remedies
 from bide.adapter.serve import Namespace
 from bide_flyte import pods
@@ -13,10 +13,8 @@ from bide_flyte.pulls import pull_first
 
 async def _mutate(manifest: dict[str, Any], namespace: Namespace) -> Changes | None:
     pod = msgspec.convert(manifest, Pod)
-    meta, task = pod.metadata, pods.recognise(pod)
-    if not (task and task.owned) or ATTEMPT_LABEL in meta.labels:
-        return None
-    if says_no((meta.labels | meta.annotations).get(HARDEN_ANNOTATION)):
+    task = pods.recognise(pod)
+    if not (task and task.owned) or ATTEMPT_LABEL in pod.metadata.labels or is_opted_out(pod):
         return None
     # The pull's container copies the task's resources, so those must be final.
     remedies = await apply_remedies(manifest, pod, task, namespace)

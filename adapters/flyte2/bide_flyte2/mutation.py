@@ -5,12 +5,11 @@ from typing import Any
 import msgspec
 
 from bide.adapter import (
-    HARDEN_ANNOTATION,
     POLICY_ANNOTATION,
     POLICY_PROBLEM_ANNOTATION,
     Pod,
+    is_opted_out,
     read_stored,
-    says_no,
 )
 from bide.adapter.mutate import Changes, Mutation, apply_remedies
 from bide.adapter.serve import Namespace
@@ -18,11 +17,10 @@ from bide_flyte2.pods import POLICY_VARIABLE, RUN_LABEL, recognise
 
 
 async def _mutate(manifest: dict[str, Any], namespace: Namespace) -> Changes | None:
-    if not (task := recognise(msgspec.convert(manifest, Pod))):
-        return None
     changed = ["it has its task's policy"] if _take_policy(manifest) else []
-    pod = msgspec.convert(manifest, Pod)
-    if not says_no((pod.metadata.labels | pod.metadata.annotations).get(HARDEN_ANNOTATION)):
+    if not (task := recognise(pod := msgspec.convert(manifest, Pod))):
+        return None
+    if not is_opted_out(pod):
         changed += await apply_remedies(manifest, pod, task, namespace)
     return Changes(changed)
 

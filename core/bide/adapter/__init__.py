@@ -22,6 +22,7 @@ from bide.verdicts.mark import (
     VERDICT_ANNOTATION,
     Mark,
     is_ignored,
+    is_opted_out,
     says_no,
 )
 from bide.verdicts.objects import (
@@ -155,6 +156,7 @@ __all__ = [
     "hookimpl",
     "installed_plugins",
     "is_ignored",
+    "is_opted_out",
     "new_pod_pulls_sooner",
     "parse_duration",
     "parse_quantity",

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from bide.admission.holder import Holder
-from bide.admission.routes import MOST_IN_LINE, for_good
+from bide.admission.routes import MOST_IN_LINE, WAITS_IN_LINE, for_good
 from bide.admission.waited import Waited
 from bide.capacity.charge import Charge, ResourceQuota, charge_of
 from bide.capacity.claimant import Claimant
@@ -27,7 +27,6 @@ from bide.kube import core_path
 from bide.kube.informer import pages
 from bide.kube.kinds import LEASES, Lease
 from bide.kube.view import Source
-from bide.verdicts import causes
 from bide.verdicts.decision import MESSAGE_PREFIX, History, Verdict
 from bide.verdicts.diagnosis import Action
 from bide.verdicts.labels import ATTEMPT_LABEL, MUTATED_ANNOTATION
@@ -44,7 +43,6 @@ _WHILE_BLIND = 10.0
 # The most characters that are kept of each pod in line.
 _LONGEST_ENTRY = 2048
 
-_HELD = Verdict(Action.WAIT, causes.QUOTA_FULL.name, "", "", None)
 _RUNNER_LEASES = Source(*LEASES, Lease, {"fieldSelector": f"metadata.name={RUNNER_LEASE}"})
 
 
@@ -181,7 +179,7 @@ class Gate(Controller):
         lapses, run = now + asker.lapse, run_of(pod)
         queue.ask(key, claimant, charge, lapses, run=run, now=now, gather=claimant.gather)
         self._quotas.keep_ticking()
-        self.meter.tally(_HELD).seconds += min(now - last_ask, _LONGEST_LAPSE)
+        self.meter.tally(WAITS_IN_LINE).seconds += min(now - last_ask, _LONGEST_LAPSE)
         if queue.might_go(key):
             self._quotas.advance()
         if queue.take(key, now) or not (standing := queue.standing(key)):

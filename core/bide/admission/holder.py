@@ -10,7 +10,7 @@ The line lives in the stand-ins, so the replica that orders next takes it up fro
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import msgspec
 
@@ -23,7 +23,7 @@ from bide.admission.turns import Turns
 from bide.capacity.charge import Charge
 from bide.capacity.claimant import Claimant
 from bide.capacity.families import Member
-from bide.capacity.queue import diagnose_deadlock
+from bide.capacity.queue import LANDING, diagnose_deadlock
 from bide.capacity.stand_ins import Ticket, admit_no_size, stands_in_for_free, ticket_of
 from bide.control.controller import Controller, Step
 from bide.control.quotas import LIMIT_RANGES, QUOTAS, Quotas
@@ -36,8 +36,8 @@ from bide.verdicts.stand_in import is_stand_in
 from bide.verdicts.transitions import Kind, Transition
 
 _TICK = 1.0
-# How long a pod with no stand-in is remembered: while it waits, with its turn, and once let in.
-_WAITING, _WITH_TURN, _LANDING = 40.0, 15.0, 5.0
+# How long a pod with no stand-in is remembered: while it waits, and with its turn.
+_WAITING, _WITH_TURN = 40.0, 15.0
 
 
 class Holder(Controller):
@@ -98,8 +98,9 @@ class Holder(Controller):
         for held in waiting:
             self._turns.join(held)
         self._quotas.advance()
+        may_stand_in = cache(self._may_stand_in)  # the pods of a fan-out have one charge
         for held in (each for each in self._held.values() if each.stand_in):
-            if held.has_turn or held.refusal or not self._may_stand_in(held.member.charge):
+            if held.has_turn or held.refusal or not may_stand_in(held.member.charge):
                 self._release(held)
         self._end_deadlock(waiting := [x for x in waiting if not x.has_turn])
         return partial(self._places.show, waiting)
@@ -123,7 +124,7 @@ class Holder(Controller):
         if self._queue.might_go(name):
             self._quotas.advance()
         if held.has_turn or not usage.need(charge):
-            held.is_admitted, held.lapses = True, self._now() + _LANDING
+            held.is_admitted, held.lapses = True, self._now() + LANDING
             self._gate.meter.acted("admit")
             return None
         return self._hold(pod, held)

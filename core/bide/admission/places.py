@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from bide.admission.held import Held
+from bide.admission.routes import WAITS_IN_LINE
 from bide.capacity.queue import FairQueue
 from bide.control.controller import Controller
 from bide.kube import ApiError, core_path
@@ -17,7 +18,6 @@ from bide.verdicts.transitions import Transition
 # Each write has the engine store an event, and every turn moves every place. So a place is shown
 # anew only when it has changed by a quarter, and only so many are in a second.
 _WORTH_SHOWING, _AT_ONCE = 0.25, 10
-_WAITS = Verdict(Action.WAIT, causes.QUOTA_FULL.name, "", "", None)
 _KEPT_BACK = Diagnosis(
     causes.QUOTA_FULL,
     "the quota that is left is kept for the children of tasks that have started",
@@ -45,7 +45,8 @@ class Places:
         """Show the places that are most out of date. The Watcher counts the stand-ins' waits."""
         now = self._gate.clock.monotonic()
         seconds, self._counted_until = min(now - self._counted_until, 5.0), now
-        self._gate.meter.tally(_WAITS).seconds += seconds * sum(not x.stand_in for x in waiting)
+        podless = sum(not held.stand_in for held in waiting)
+        self._gate.meter.tally(WAITS_IN_LINE).seconds += seconds * podless
         places = {held: self._queue.place(held.name) for held in waiting}
         drifts = {held: _drift(held.shown, place) for held, place in places.items()}
         due = sorted((x for x in drifts if drifts[x] >= _WORTH_SHOWING), key=lambda x: -drifts[x])

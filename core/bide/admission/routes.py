@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
+from bide.verdicts import causes
 from bide.verdicts.decision import Verdict
+from bide.verdicts.diagnosis import Action
 from bide.verdicts.objects import Fields, Status
 
 GATE, MUTATOR = "gate", "mutator"
@@ -16,6 +18,8 @@ TIMEOUT_SECONDS = 2
 HELD_TIMEOUT_SECONDS = 10
 # The most pods that one namespace has in line.
 MOST_IN_LINE = 20_000
+# The verdict under which their seconds of waiting are counted.
+WAITS_IN_LINE = Verdict(Action.WAIT, causes.QUOTA_FULL.name, "", "", None)
 
 JsonPatch = list[dict[str, Any]]
 

@@ -21,7 +21,7 @@ class Turns:
         self._quotas, self._queue, self._kin, self._notify = quotas, quotas.queue, kin, on_turn
         self._queued: dict[str, Held] = {}
         self._kept: dict[object, dict[str, Held]] = {}
-        quotas.on_turn += (self._on_turn,)
+        quotas.on_held_turn = self._on_turn
 
     def join(self, held: Held) -> None:
         if held.name in self._queued or held.kept_with:

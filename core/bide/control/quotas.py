@@ -27,16 +27,18 @@ _TICK = 0.5
 class Quotas(Controller):
     """The controller of the queue. Get it with `namespace.shared`. Each user may call `run`.
 
-    Each of `on_turn` hears of each key that gets its turn, and `on_pod` of each whose pod has been
-    made. The queue goes by `clock.monotonic`. `meets_stand_ins` is set once there is or may be one.
+    The Runner's `on_turn` and the Holder's `on_held_turn` hear of each key that gets its turn, and
+    `on_pod` of each whose pod has been made. `meets_stand_ins` is set once there is or may be one.
+    The queue goes by `clock.monotonic`.
     """
 
     def __init__(self, namespace: Namespace) -> None:
         super().__init__(namespace)
         self.queue = namespace.server.meters.queues[namespace.name] = FairQueue()
-        self.on_turn: tuple[Callable[[str], None], ...] = ()
+        self.on_turn: Callable[[str], None] = _nobody
+        self.on_held_turn: Callable[[str], None] = _nobody
+        self.on_pod: Callable[[str], object] = _nobody
         self.meets_stand_ins = Flag()
-        self.on_pod: Callable[[str], object] = lambda key: None
         self._claimants = namespace.server.plugins.hook.bide_claimant
         self._pods = self.watch(PODS, self._on_pod)
         self._limit_ranges = self.watch(LIMIT_RANGES)
@@ -79,8 +81,8 @@ class Quotas(Controller):
     def advance(self) -> None:
         self._stirred = False
         for key in self.queue.advance(self.clock.monotonic()):
-            for tell in self.on_turn:
-                tell(key)
+            self.on_turn(key)
+            self.on_held_turn(key)
 
     def stir(self) -> None:
         """Advance once the changes that have arrived together are all in."""
@@ -133,6 +135,10 @@ def run_of(pod: Pod, claimant: Claimant | None = None) -> str:
         return claimant.holding.run
     owner = pod.metadata.owner
     return owner.uid if owner and ATTEMPT_LABEL not in pod.metadata.labels else ""
+
+
+def _nobody(key: str) -> None:
+    return None
 
 
 @lru_cache(256)

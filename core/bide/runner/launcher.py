@@ -59,7 +59,7 @@ class Launcher:
     ) -> None:
         self._remedies = remedies
         self.quotas = controller.namespace.shared(Quotas)
-        self.quotas.on_turn += (self._on_turn,)
+        self.quotas.on_turn = self._on_turn
         self._queue = self.quotas.queue
         self._client, self._path = controller.client, core_path("pods", controller.namespace.name)
         self._clock, self._now = controller.clock, controller.clock.now

@@ -77,6 +77,11 @@ def is_ignored(pod: Pod) -> bool:
     return IGNORE_ANNOTATION in holder and not says_no(holder[IGNORE_ANNOTATION])
 
 
+def is_opted_out(pod: Pod) -> bool:
+    """Whether the pod asks the Mutator not to change it. The Watcher still judges it."""
+    return says_no((pod.metadata.labels | pod.metadata.annotations).get(HARDEN_ANNOTATION))
+
+
 def says_no(value: object) -> bool:
     """Whether a switch among an object's annotations or labels is off."""
     return str(value).strip().lower() in ("false", "no", "off", "0")

@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from bide.adapter import HARDEN_ANNOTATION, OBJECT_NAME, UNREADABLE, Fields, Pod, says_no
+from bide.adapter import OBJECT_NAME, UNREADABLE, Fields, Pod, is_opted_out
 from bide.adapter.mutate import Changes, Mutation, apply_remedies
 from bide.adapter.serve import ApiError, Namespace, api_path
 from bide_argo import pods
@@ -28,10 +28,8 @@ class _Template(Fields, frozen=True):
 
 async def _mutate(manifest: Data, namespace: Namespace) -> Changes | None:
     pod = msgspec.convert(manifest, Pod)
-    meta, task = pod.metadata, pods.recognise(pod)
-    if not (task and task.owned) or says_no(
-        (meta.labels | meta.annotations).get(HARDEN_ANNOTATION)
-    ):
+    task = pods.recognise(pod)
+    if not (task and task.owned) or is_opted_out(pod):
         return None
     is_needless = partial(_is_needless, manifest, pod, namespace)
     changed = await apply_remedies(manifest, pod, task, namespace, is_needless)
