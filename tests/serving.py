@@ -74,6 +74,12 @@ class Serve:
                 self.lines.append(line)
 
 
+def has_exited(pod):
+    """Whether all its containers have. The pod's phase says so only seconds later."""
+    states = [each["state"] for each in pod["status"].get("containerStatuses", ())]
+    return bool(states) and all("terminated" in state for state in states)
+
+
 class PodLog:
     """Every change to a namespace's pods from now on, as (time, type, pod)."""
 

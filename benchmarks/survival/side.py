@@ -17,6 +17,7 @@ from tests.lab.api import ApiError, Json
 from tests.lab.cluster import Lab
 from tests.mutator.helpers import protect
 from tests.runner.helpers import Space
+from tests.serving import has_exited
 
 if TYPE_CHECKING:
     from benchmarks.survival.outage import Outage
@@ -205,7 +206,7 @@ class Side:
             launches=self.launches,
             bodies=self.bodies.all(),
             fired=fired,
-            most_pods=self.space.log.most_live(_run_of, is_done=_has_exited),
+            most_pods=self.space.log.most_live(_run_of, is_done=has_exited),
             ceiling=self.runs[_LABELS[0]].ceiling,
             pods=len(self.own_pods()),
             left_behind=self._waiting_pods() if ended else [],
@@ -241,9 +242,3 @@ def _run_of(pod: Json) -> str:
     labels = meta.get("labels", {})
     names = ("workflows.argoproj.io/workflow", "execution-id", "flyte.org/run")
     return next((labels[name] for name in names if name in labels), meta["uid"])
-
-
-def _has_exited(pod: Json) -> bool:
-    """Whether all its containers have. The pod's phase says so only seconds later."""
-    states = [each["state"] for each in pod["status"].get("containerStatuses", ())]
-    return bool(states) and all("terminated" in state for state in states)

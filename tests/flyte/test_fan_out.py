@@ -18,7 +18,7 @@ from bide_flyte import Bide, map_task
 from bide_flyte.tasks.fan_out import WIDEST
 from tests.flyte.connecting import WORKFLOWS, Connector, documented_backend, records
 from tests.flyte.serializing import IMAGE, templates
-from tests.serving import PodLog
+from tests.serving import PodLog, has_exited
 
 
 @task(task_config=Bide(quota_wait="6h"), retries=2, cache=True, cache_version="1")
@@ -148,7 +148,7 @@ def test_on_flyte_items_are_retried_and_cached_one_by_one_and_keep_their_order(l
     with PodLog(lab.api, namespace) as log:
         assert run("scaled", [[3, 1], [2], [1]]) == [40, 20, 10]
         assert counter.counts == {"3": 1, "2": 2, "1": 1}
-        assert log.most_live(lambda pod: "all") == 2
+        assert log.most_live(lambda pod: "all", is_done=has_exited) == 2
         assert len(records(lab.api, namespace)) == len(log.pods()) == 5
     assert run("scaled", [[1], [5], [3, 1]]) == [10, 50, 40]
 

@@ -1,5 +1,6 @@
 """Tasks that know nothing of bide. `IMAGE` is the parents' image, and `WORK` the children's."""
 
+import asyncio
 import os
 import time
 import urllib.request
@@ -36,10 +37,11 @@ def one_square(cpu: str = "100m", retries: int = 0, after: int = 0) -> int:
 
 
 @parents.task
-def fails_early(count: int, url: str) -> None:
-    """It raises on its first result, while other children still wait."""
-    for _ in flyte.map(square, range(count), [url] * count, [5] * count):
-        raise ValueError("the user's own bug")
+async def fails_early(count: int, url: str) -> None:
+    """It raises as soon as any child has finished, while the others still wait."""
+    calls = [asyncio.create_task(square.aio(number, url, 5)) for number in range(count)]
+    await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+    raise ValueError("the user's own bug")
 
 
 @parents.task
