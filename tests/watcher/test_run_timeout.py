@@ -31,6 +31,25 @@ def test_a_pod_at_work_is_ended_at_its_time_and_only_an_engines_own(stage, serve
     assert not any(map(stage.is_ended, ("operators", "ignored", "own-policy")))
 
 
+def test_flyte_gets_the_cause_just_before_the_kill_as_often_as_the_kubelet_drops_it(stage, serve):
+    def last_words():
+        pod = stage.get("native")
+        named = pod["metadata"].get("annotations", {}).get(PRIMARY)
+        states = {each["name"]: each["state"] for each in pod["status"]["containerStatuses"]}
+        return states.get(named, {}).get("terminated")
+
+    with serve("--set=run_timeout=1s"):
+        stage.pod("native", engine="flyte", terminationGracePeriodSeconds=6)
+        stage.report("native", running(at=time.time() - T0), phase="Running")
+        ended = wait_for(last_words, 30)
+        assert time.time() > mark(stage.get("native"))["ended_at"] + 2
+        assert ended["exitCode"] == 1 and "with run_timeout=1s" in ended["message"]
+
+        stage.report("native", running(at=time.time() - T0), phase="Running")
+
+        assert wait_for(last_words, 30)["message"] == ended["message"]
+
+
 def test_an_observer_only_says_so(stage, serve):
     with serve("--set=run_timeout=1s", "--observe"):
         at_work(stage, "step")

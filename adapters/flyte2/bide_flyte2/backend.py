@@ -8,13 +8,11 @@ from bide.adapter import (
     CAPACITY_MOVES,
     Action,
     Mark,
-    Patch,
     Pod,
     Replacement,
     Step,
     Verdict,
     WaitingReasons,
-    causes,
 )
 from bide_flyte2.pods import PRIMARY_ANNOTATION
 
@@ -22,8 +20,6 @@ from bide_flyte2.pods import PRIMARY_ANNOTATION
 GRACE = 180.0
 # The backend retries a pull for free if its message has these words, even one that bide has ended.
 _RATE_LIMITED = "429 Too Many Requests"
-# The container in whose name bide speaks, and how many seconds before the task's own are killed.
-_SPEAKER, _BEFORE_THE_KILL = "bide", 3.0
 
 
 class Backend:
@@ -41,9 +37,7 @@ class Backend:
 
     def end(self, pod: Pod, mark: Mark, now: float) -> Step | None:
         message = mark.verdict.message.replace(_RATE_LIMITED, "429, Too Many Requests")
-        step = self.reasons.end(pod, mark, now, message)
-        is_stopping = mark.cause == causes.RUN_TIMEOUT.name and not (step or pod.finished)
-        return _last_words(pod, message, mark.ended_at or now) if is_stopping else step
+        return self.reasons.end(pod, mark, now, message)
 
     def replace(self, pod: Pod, verdict: Verdict, since: float, now: float) -> Replacement | None:
         if verdict.action is Action.RESUBMIT or verdict.cause in CAPACITY_MOVES:
@@ -52,21 +46,3 @@ class Backend:
         when = self.reasons.when_to_leave_node if is_the_nodes else self.reasons.when_to_pull_anew
         at = when(pod, verdict, since, now)
         return None if at is None else Replacement(at, renews=not is_the_nodes)
-
-
-def _last_words(pod: Pod, message: str, ended_at: float) -> Patch | None:
-    """Fail the attempt of a pod that is about to be killed, with our message.
-
-    The backend reads the kubelet's last report before bide could add to it. So just before that,
-    the status gets one more container, which has failed and is named as the primary one.
-    """
-    if pod.metadata.annotations.get(PRIMARY_ANNOTATION) == _SPEAKER:
-        return None
-    ended = {"exitCode": 1, "reason": "RunTimeout", "message": message}
-    status = {"name": _SPEAKER, "state": {"terminated": ended}}
-    changes: list[dict[str, object]] = [
-        {"op": "add", "path": "/status/containerStatuses/-", "value": status},
-        {"op": "add", "path": f"/metadata/annotations/{PRIMARY_ANNOTATION}", "value": _SPEAKER},
-    ]
-    killed_at = ended_at + (pod.spec.termination_grace_period_seconds or 0)
-    return Patch(changes, status=True, at=killed_at - _BEFORE_THE_KILL)

@@ -62,6 +62,8 @@ _YEAR = 365 * 86400.0
 # then it backs off for longer than that. Otherwise it may still try, so it is given until the
 # second, and a pull that is under way until the third.
 _LAST_PULL, _LAST_CHANCE, _LAST_MOMENT = 35.0, 10.0, 2.0
+# The container in whose name bide speaks, and how many seconds before the task's own are killed.
+_SPEAKER, _BEFORE_THE_KILL = "bide", 3.0
 
 
 class WaitingReasons(Struct, frozen=True, kw_only=True):
@@ -83,9 +85,10 @@ class WaitingReasons(Struct, frozen=True, kw_only=True):
             return show_message(pod, message)
         if not pod.spec.node_name:
             return fail_unbound(message)
+        has_overrun = mark.cause == causes.RUN_TIMEOUT.name
         if pod.spec.active_deadline_seconds == 1:
-            return None
-        if mark.cause == causes.RUN_TIMEOUT.name:
+            return self._last_words(pod, message, mark.ended_at or now) if has_overrun else None
+        if has_overrun:
             unnamed = {"annotations": {self.main_annotation: None}}
             return Patch({"spec": {"activeDeadlineSeconds": 1}, "metadata": unnamed})
         if pod.status.phase != "Pending":  # a helper hangs, and no container that waits is read
@@ -140,6 +143,25 @@ class WaitingReasons(Struct, frozen=True, kw_only=True):
         if now >= last_pull and pull_just_failed(pod, now):
             return now
         return max(last_pull, gives_up - _LAST_CHANCE)
+
+    def _last_words(self, pod: Pod, message: str, ended_at: float) -> Patch | None:
+        """Fail the attempt of a pod that is about to be killed, with our message.
+
+        The engine can read the kubelet's last report before bide has added to it. So just before
+        that, the status gets one more container, which has failed and is named as the main one.
+        That is done as often as the kubelet drops it.
+        """
+        if any(status.name == _SPEAKER for status in pod.status.container_statuses):
+            return None
+        ended = {"exitCode": 1, "reason": "RunTimeout", "message": message}
+        status = {"name": _SPEAKER, "state": {"terminated": ended}}
+        annotation = f"/metadata/annotations/{self.main_annotation}"
+        changes: list[dict[str, Any]] = [
+            {"op": "add", "path": "/status/containerStatuses/-", "value": status},
+            {"op": "add", "path": annotation, "value": _SPEAKER},
+        ]
+        killed_at = ended_at + (pod.spec.termination_grace_period_seconds or 0)
+        return Patch(changes, status=True, at=killed_at - _BEFORE_THE_KILL)
 
     def _fail_task(self, pod: Pod, message: str) -> Patch | None:
         """Each container that has not started gets the message as its image.
