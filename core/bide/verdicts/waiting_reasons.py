@@ -85,12 +85,10 @@ class WaitingReasons(Struct, frozen=True, kw_only=True):
             return show_message(pod, message)
         if not pod.spec.node_name:
             return fail_unbound(message)
-        has_overrun = mark.cause == causes.RUN_TIMEOUT.name
+        if mark.cause == causes.RUN_TIMEOUT.name:
+            return self._end_overrun(pod, message, mark.ended_at or now)
         if pod.spec.active_deadline_seconds == 1:
-            return self._last_words(pod, message, mark.ended_at or now) if has_overrun else None
-        if has_overrun:
-            unnamed = {"annotations": {self.main_annotation: None}}
-            return Patch({"spec": {"activeDeadlineSeconds": 1}, "metadata": unnamed})
+            return None
         if pod.status.phase != "Pending":  # a helper hangs, and no container that waits is read
             return stop_by_deadline()
         ended_at = mark.ended_at or 0.0
@@ -143,6 +141,13 @@ class WaitingReasons(Struct, frozen=True, kw_only=True):
         if now >= last_pull and pull_just_failed(pod, now):
             return now
         return max(last_pull, gives_up - _LAST_CHANCE)
+
+    def _end_overrun(self, pod: Pod, message: str, ended_at: float) -> Patch | None:
+        """Have the kubelet stop a pod at work, such that its kill is not taken for a lost node."""
+        if pod.spec.active_deadline_seconds == 1:
+            return self._last_words(pod, message, ended_at)
+        unnamed = {"annotations": {self.main_annotation: None}}
+        return Patch({"spec": {"activeDeadlineSeconds": 1}, "metadata": unnamed})
 
     def _last_words(self, pod: Pod, message: str, ended_at: float) -> Patch | None:
         """Fail the attempt of a pod that is about to be killed, with our message.
