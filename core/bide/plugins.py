@@ -198,16 +198,17 @@ def first_answer(
     hook: pluggy.HookCaller, on_failure: Callable[[Transition], None], **arguments: object
 ) -> Any:
     """Call a `firstresult` hook. A plugin that raises has no opinion, and the next one is asked."""
-    plugins = hook.get_hookimpls()[::-1]
-    wrapped = any(each.wrapper or each.hookwrapper for each in plugins)
-    for each in plugins[:1] if wrapped else plugins:
+    for each in reversed(hook.get_hookimpls()):
+        is_wrapper = each.wrapper or each.hookwrapper  # these come first, and need pluggy's call
         try:
-            if wrapped:
+            if is_wrapper:
                 return hook(**arguments)
-            if (answer := each.function(*[arguments[name] for name in each.argnames])) is not None:
+            if (answer := each.function(*map(arguments.__getitem__, each.argnames))) is not None:
                 return answer
         except Exception as error:
             on_failure(Transition.hook_failed(hook.name, error))
+            if is_wrapper:
+                break
     return None
 
 

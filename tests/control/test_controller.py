@@ -16,7 +16,7 @@ from bide.verdicts.objects import Pod, Status
 from bide.verdicts.steering import Task
 from bide.watcher import Watcher
 from bide.watcher.ledger import _key, entry_in
-from tests.builders import waiting
+from tests.builders import exited, running, waiting
 from tests.control.helpers import INVALID, in_process, metric
 from tests.runner.helpers import until
 from tests.serving import mark
@@ -129,6 +129,28 @@ async def test_a_plugin_that_raises_hides_no_adapter(bare_sandbox, stage, hook):
         await until(lambda: stage.is_ended("typo"), 30)
 
     assert f"{hook} raised RuntimeError('a bug')" in failed["message"]
+
+
+async def test_a_success_is_judged_once_and_its_verdict_stands(bare_sandbox, stage):
+    phases, heard = [], []
+
+    class Site:
+        @hookimpl
+        def bide_diagnose(self, observation):
+            phases.append(observation.pod.status.phase)
+
+    def part(namespace):
+        return Watcher(namespace, lambda pod, verdict: heard.append((pod.metadata, verdict.cause)))
+
+    async with in_process(bare_sandbox.kubeconfig, stage.name, plugins=[Site()], part=part):
+        stage.pod("p", running())
+        stage.report("p", exited(0, "Completed"), phase="Succeeded")
+        await until(lambda: "Succeeded" in phases, 30)
+        stage.api.patch("pods", "p", stage.name, {"metadata": {"labels": {"read": "true"}}})
+        await until(lambda: "read" in heard[-1][0].labels, 30)
+
+    assert heard[-1][1] == "succeeded"
+    assert phases.count("Succeeded") == 1
 
 
 async def test_a_namespace_that_fails_is_started_again_alone(bare_sandbox, api, stage):

@@ -1,11 +1,14 @@
 """A grace clock runs while its trouble lasts, and at no other time."""
 
+from datetime import UTC, datetime, timedelta, timezone
+
 import msgspec
 import pytest
 
 import bide
 from bide import History, Policy, decide
 from bide.verdicts.clocks import Clocks
+from bide.verdicts.objects import latest
 from tests.builders import IMAGE, T0, event, exited, pod, running, stamp, waiting
 
 PULL_GRACE = 1800
@@ -109,3 +112,10 @@ def test_a_pod_whose_trouble_keeps_changing_does_not_wait_for_ever():
     steps = [(60 * n, pod(states[n % 3])) for n in range(100)]
 
     assert "fail" in {verdict.action for verdict in verdicts(steps)}
+
+
+def test_the_latest_time_takes_one_without_a_zone_for_utc():
+    noon, east = datetime(2026, 1, 1, 12), timezone(timedelta(hours=2))
+    times = [noon.replace(hour=13, tzinfo=east), None, noon]
+    assert latest(times) == noon.replace(tzinfo=UTC).timestamp()
+    assert latest([None]) is None

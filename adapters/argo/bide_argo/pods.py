@@ -1,6 +1,7 @@
 """Argo's pods, and the ways to steer its controller from outside."""
 
 import re
+from functools import lru_cache
 
 from bide.adapter import (
     CAPACITY_MOVES,
@@ -33,28 +34,32 @@ HELPERS = ("init", "wait", "supervisor", "kfp-launcher")
 HELPER_PREFIXES = ("init-artifact-", "artifact-plugin-")
 _SIZING = "Set that with a podSpecPatch, or under `executor` in the controller's ConfigMap."
 
+_Names = tuple[str, ...]
+
 
 def recognise(pod: Pod) -> Task | None:
     meta, owner = pod.metadata, pod.metadata.owner
     ours = bool(owner and owner.kind == "Workflow" and owner.api_version.startswith("argoproj.io/"))
     if not ours and f"{_GROUP}/workflow" not in meta.labels:
         return None
-    helpers = tuple(
-        container.name
-        for container in pod.spec.init_containers + pod.spec.containers
-        if container.name in HELPERS or container.name.startswith(HELPER_PREFIXES)
-    )
-    users = tuple(c.name for c in pod.spec.containers if c.name not in helpers)
+    helpers, main = _helpers_and_main(*pod.container_names)
     return Task(
         ENGINE,
         key=meta.name,  # Argo creates a lost pod again under the same name
-        # A container set need not have one called main, and then each of them is.
-        main=("main",) if "main" in users else users,
+        main=main,
         helpers=helpers,
         # The workflow's agent and its artifact collectors are no steps.
         owned=ours and f"{_GROUP}/component" not in meta.labels,
         sizing=_SIZING,
     )
+
+
+@lru_cache(256)  # a fan-out's pods all have the same containers
+def _helpers_and_main(inits: _Names, regular: _Names) -> tuple[_Names, _Names]:
+    helpers = tuple(n for n in inits + regular if n in HELPERS or n.startswith(HELPER_PREFIXES))
+    users = tuple(name for name in regular if name not in helpers)
+    # A container set need not have one called main, and then each of them is.
+    return helpers, ("main",) if "main" in users else users
 
 
 def attempt_of(pod: Pod) -> int:

@@ -10,6 +10,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, TypeVar
 
 from bide.control.leader import Leader
@@ -61,7 +62,6 @@ class Controller:
         self.meter.state = lambda: (self.leads, self.sees)
         self.recorder = Recorder(self.client, self.meter, server.background_turns)
         self.actions = RateLimit(server.actions_per_minute)
-        self._limit_notices = RateLimit(1)
         self._watches: list[tuple[View[Any], Listener[Any]]] = []
         self._tasks = asyncio.TaskGroup()
         self._seeing = Flag()
@@ -69,6 +69,11 @@ class Controller:
         self._busy: dict[str, bool] = {}
         # By key: the steps that have failed in a row, and when the next may be tried.
         self._failures: dict[str, tuple[int, float]] = {}
+
+    @cached_property
+    def _limit_notices(self) -> RateLimit:
+        """The limit on saying that the cap is reached, which few namespaces ever need."""
+        return RateLimit(1)
 
     def reconcile(self, key: str) -> Step | None:
         """Look at one key. A step that is returned runs beside those of other keys."""

@@ -40,8 +40,11 @@ class Clocks(Struct, frozen=True, gc=False):
 
     def start_of(self, diagnosis: Diagnosis, pod: Pod, now: float) -> float:
         """When the trouble began, for `History.since`."""
-        clocks = self.after(diagnosis, pod, now)
-        return clocks.since if diagnosis.clock == clocks.running else began(diagnosis, pod, now)
+        return self.after(diagnosis, pod, now).start_of_seen(diagnosis, pod, now)
+
+    def start_of_seen(self, diagnosis: Diagnosis, pod: Pod, now: float) -> float:
+        """The same, from the clocks that `after` has given for this diagnosis."""
+        return self.since if diagnosis.clock == self.running else began(diagnosis, pod, now)
 
     def _readings(self, now: float) -> dict[str, float]:
         running = {self.running: max(0.0, now - self.since)} if self.running else {}

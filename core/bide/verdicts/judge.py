@@ -160,7 +160,7 @@ class Judge:
             if (clocks := history.clocks.after(diagnosis, pod, now)) is not history.clocks:
                 history = replace(history, clocks=clocks)
             clock = diagnosis.clock
-            since = clocks.start_of(diagnosis, pod, now)
+            since = clocks.start_of_seen(diagnosis, pod, now)
             task_since = since - history.served.get(clock, 0.0)
             if cause.shared and pod.metadata.uid and cause.name not in task.unshared:
                 task_since = self.shared.report(pod, clock, task_since, now)

@@ -4,8 +4,9 @@ Decoding skips every other field, which is where the speed comes from. The struc
 cycles, so they stay out of the garbage collector's sight.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import overload
 
 from msgspec import DecodeError, Struct
@@ -14,6 +15,7 @@ from msgspec import DecodeError, Struct
 UNREADABLE = (DecodeError, RecursionError, UnicodeError)
 # How the keys begin of the taints that Kubernetes sets for a node's condition, or its cordon.
 CONDITION_TAINT = "node.kubernetes.io/"
+_NAME = attrgetter("name")
 
 
 @overload
@@ -25,6 +27,12 @@ def epoch(moment: datetime | None) -> float | None:
     if moment is None:
         return None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def latest(moments: Iterable[datetime | None]) -> float | None:
+    """The last of these times in seconds since the epoch, or None if none is given."""
+    given = [each if each.tzinfo else each.replace(tzinfo=UTC) for each in moments if each]
+    return max(given).timestamp() if given else None
 
 
 def timestamp(moment: float) -> str:
@@ -75,8 +83,7 @@ class Metadata(Fields, frozen=True):
 
 def last_written(metadata: Metadata, subresource: str = "") -> float | None:
     """When the object, or this subresource of it, was last changed."""
-    writes = (each.time for each in metadata.managed_fields if each.subresource == subresource)
-    return max(filter(None, map(epoch, writes)), default=None)
+    return latest(each.time for each in metadata.managed_fields if each.subresource == subresource)
 
 
 class Named(Fields, frozen=True):
@@ -263,6 +270,13 @@ class Pod(Fields, frozen=True):
     def statuses(self) -> tuple[ContainerStatus, ...]:
         """Every container's status, in the order in which the kubelet starts them."""
         return self.status.init_container_statuses + self.status.container_statuses
+
+    @property
+    def container_names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The init containers' names, and the regular ones'. A paste may have only statuses."""
+        inits = self.spec.init_containers or self.status.init_container_statuses
+        regular = self.spec.containers or self.status.container_statuses
+        return tuple(map(_NAME, inits)), tuple(map(_NAME, regular))
 
     @property
     def has_bad_exit(self) -> bool:

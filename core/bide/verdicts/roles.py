@@ -78,10 +78,7 @@ def roles_of(
     sizing: str = "",
 ) -> Roles:
     """The pod's roles, from what its engine says of it and the patterns that a site adds."""
-    regular = tuple(each.name for each in pod.spec.containers or pod.status.container_statuses)
-    inits = tuple(
-        each.name for each in pod.spec.init_containers or pod.status.init_container_statuses
-    )
+    inits, regular = pod.container_names
     return _roles(regular, inits, engine, tuple(main), tuple(engines), injected, sizing)
 
 

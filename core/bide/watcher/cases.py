@@ -9,6 +9,7 @@ import pluggy
 from bide.kube.view import pack
 from bide.plugins import task_of
 from bide.verdicts.clocks import Clocks, SharedClocks
+from bide.verdicts.decision import Verdict
 from bide.verdicts.labels import ATTEMPT_LABEL
 from bide.verdicts.mark import read_mark
 from bide.verdicts.objects import Pod
@@ -45,6 +46,8 @@ class Case:
     written_over: str = ""
     # Until when the pod holds its place under the rate limit, so that a repeated write counts once.
     admitted_until: float = 0.0
+    # The verdict on a pod that has succeeded. It stands while its engine labels and deletes it.
+    success: Verdict | None = None
 
     def take_up(self, pod: Pod, shared: SharedClocks) -> None:
         """Go on from where the pod's mark says that an earlier leader left off."""
@@ -59,23 +62,23 @@ class Case:
         description = hash(pack((meta.labels, meta.annotations, meta.owner_references)))
         if description != self.description:
             self.description, self.task = description, None
-        started = []
         for status in pod.statuses:
             if status.name not in known and status.has_started:
-                started.append(status.name)
-        if started:
-            self.note_starts(pod, started, shared)
+                self._note_start(pod, status.name, shared)
 
     def note_starts(self, pod: Pod, started: list[str], shared: SharedClocks) -> None:
-        """Remember that these containers have been reported as started."""
+        """Remember that these containers have started, as Events say. Those can name any."""
         if self.started.issuperset(started):
             return
         own = {each.name for each in pod.spec.containers + pod.spec.init_containers + pod.statuses}
-        new = {name if name in own else "" for name in started} - self.started
-        if not pod.finished and shared.knows_run_of(pod):
-            for name in new:
-                shared.withdraw(pod, pod.container(name).image)
-        self.started, self.idle = _alike(self.started | new), None
+        for name in {name if name in own else "" for name in started} - self.started:
+            self._note_start(pod, name, shared)
+        self.idle = None
+
+    def _note_start(self, pod: Pod, name: str, shared: SharedClocks) -> None:
+        if shared.knows_run_of(pod) and not pod.finished:
+            shared.withdraw(pod, pod.container(name).image)
+        self.started, self.idle = _alike(self.started | {name}), None
 
     def hands_off(self, pod: Pod, task: Task) -> str:
         """Why bide must not end this pod, or "" if it may."""

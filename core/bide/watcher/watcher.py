@@ -86,6 +86,10 @@ class Watcher(Controller):
         pod = self._pods[key]
         if case.written_over == pod.metadata.resource_version:
             return
+        if case.success and pod.status.phase == "Succeeded":
+            self._on_verdict(pod, case.success)
+            self.meter.judged(key, case.success)
+            return
         if not case.task:  # as also when its labels or annotations have changed
             if is_ignored(pod):
                 return
@@ -178,6 +182,8 @@ class Watcher(Controller):
             self.tell(uid, problem, pod)
         self._on_verdict(pod, found.verdict)
         self.meter.judged(uid, found.verdict)
+        if found.diagnosis.cause is causes.SUCCEEDED and pod.status.phase == "Succeeded":
+            case.success = found.verdict
         if found.diagnosis.cause is causes.RUN_TIMEOUT:
             self._end_overrun(found, case, now)
             return

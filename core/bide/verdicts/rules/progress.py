@@ -2,7 +2,7 @@
 
 from bide.verdicts import causes
 from bide.verdicts.diagnosis import Diagnosis
-from bide.verdicts.objects import ContainerStatus, Pod, epoch
+from bide.verdicts.objects import ContainerStatus, Pod, latest
 from bide.verdicts.roles import Roles
 from bide.verdicts.rules.exits import logs_command
 
@@ -72,4 +72,4 @@ def _last_step(pod: Pod) -> float | None:
             steps.append(ended.finished_at)
     if scheduled := pod.condition("PodScheduled"):
         steps.append(scheduled.last_transition_time)
-    return max(map(epoch, filter(None, steps)), default=None)
+    return latest(steps)

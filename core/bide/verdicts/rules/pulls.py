@@ -171,6 +171,11 @@ def _classify(error: str) -> Wording:
     return first_match(_WORDINGS, " ".join(blank_names(error).split())) or _UNEXPLAINED
 
 
+@lru_cache(maxsize=64)
+def _root_cause(error: str) -> str:
+    return excerpt(_WRAPPERS.sub("", error), 400)
+
+
 def diagnose_pull(
     pod: Pod, status: ContainerStatus, waiting: Waiting, events: tuple[Event, ...]
 ) -> Diagnosis | None:
@@ -193,7 +198,7 @@ def diagnose_pull(
         row = _BUSY_RUNTIME if row.cause is causes.REGISTRY_DOWN else _DAMAGED_STORE
     telling = failures[:4] + failures[4:][-4:]  # to read a flood of them would hold up other pods
     alike = [e.first_seen for e in telling if _classify(_error_in(e)).cause == row.cause]
-    detail = excerpt(_WRAPPERS.sub("", error), 400) or waiting.reason
+    detail = _root_cause(error) or waiting.reason
     evidence = f"container {status.name} cannot get image {excerpt(image, 300)}: {detail}"
     since = min(filter(None, alike), default=None)
     found = Diagnosis(row.cause, evidence, row.hint, excerpt(image, 300), since)
@@ -208,8 +213,9 @@ def diagnose_pull(
 def _volume_image(pod: Pod, waiting: Waiting) -> str:
     """The image of a volume, if that is what the container's status is about."""
     mounted = [volume.image.reference for volume in pod.spec.volumes if volume.image]
-    named = _IMAGE_IN_EVENT.search(waiting.message) if mounted else None
-    return next((image for image in mounted if named and _same_image(named[1], image)), "")
+    if not (mounted and (named := _IMAGE_IN_EVENT.search(waiting.message))):
+        return ""
+    return next((image for image in mounted if _same_image(named[1], image)), "")
 
 
 def _error_in(failure: Event) -> str:
