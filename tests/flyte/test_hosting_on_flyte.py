@@ -27,8 +27,8 @@ OLD = "flyte-1.16.4"
 def test_two_replicas_take_over_from_each_other(lab, flyte):
     namespace, counter = flyte.namespace(), lab.counter()
     with (
-        Connector(lab, namespace, port=8001) as first,
-        Connector(lab, namespace, port=8002) as second,
+        Connector(lab, namespace, port=PORT + 2) as first,  # the lab's Flyte 2 uses PORT + 1
+        Connector(lab, namespace, port=PORT + 3) as second,
         service(lab, first.port, second.port) as port,
         flyte.configured(documented_backend(port)),
         contextlib.closing(Gate(lab)) as gate,
