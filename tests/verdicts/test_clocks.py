@@ -118,4 +118,5 @@ def test_the_latest_time_takes_one_without_a_zone_for_utc():
     noon, east = datetime(2026, 1, 1, 12), timezone(timedelta(hours=2))
     times = [noon.replace(hour=13, tzinfo=east), None, noon]
     assert latest(times) == noon.replace(tzinfo=UTC).timestamp()
+    assert latest([noon]) == noon.replace(tzinfo=UTC).timestamp()
     assert latest([None]) is None

@@ -38,6 +38,7 @@ from bide.verdicts.objects import (
     Terminated,
     Toleration,
     epoch,
+    latest,
     timestamp,
 )
 from bide.verdicts.outlook import Outlook
@@ -157,6 +158,7 @@ __all__ = [
     "installed_plugins",
     "is_ignored",
     "is_opted_out",
+    "latest",
     "new_pod_pulls_sooner",
     "parse_duration",
     "parse_quantity",

@@ -10,7 +10,15 @@ from functools import lru_cache
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from bide.verdicts.objects import Affinity, Container, Fields, Metadata, PodSpec, Resources, epoch
+from bide.verdicts.objects import (
+    Affinity,
+    Container,
+    Fields,
+    Metadata,
+    PodSpec,
+    Resources,
+    last_written,
+)
 from bide.verdicts.quantity import parse_quantity
 from bide.verdicts.quota import QuotaRefusal
 
@@ -90,8 +98,7 @@ class ResourceQuota(Fields, frozen=True):
     @property
     def edited(self) -> float:
         """When anything but its status was last written, by the cluster's clock."""
-        times = (each.time for each in self.metadata.managed_fields if not each.subresource)
-        return max((epoch(time) or 0.0 for time in times), default=0.0)
+        return last_written(self.metadata) or 0.0
 
 
 class Charge(Struct, frozen=True, gc=False, cache_hash=True):

@@ -6,6 +6,7 @@ cycles, so they stay out of the garbage collector's sight.
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 from operator import attrgetter
 from typing import overload
 
@@ -31,13 +32,21 @@ def epoch(moment: datetime | None) -> float | None:
 
 def latest(moments: Iterable[datetime | None]) -> float | None:
     """The last of these times in seconds since the epoch, or None if none is given."""
-    given = [each if each.tzinfo else each.replace(tzinfo=UTC) for each in moments if each]
-    return max(given).timestamp() if given else None
+    given = [*filter(None, moments)]
+    try:
+        return epoch(max(given)) if given else None
+    except TypeError:  # a time without a zone cannot be compared with one that has a zone
+        return max(epoch(each) for each in given)
 
 
 def timestamp(moment: float) -> str:
     """Seconds since the epoch, as Kubernetes writes a time."""
-    return datetime.fromtimestamp(int(moment), UTC).isoformat().replace("+00:00", "Z")
+    return _timestamp(int(moment))
+
+
+@lru_cache(64)  # a fan-out's pods reach their deadlines in the same few seconds
+def _timestamp(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat().replace("+00:00", "Z")
 
 
 class Fields(Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):

@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 import msgspec
 
-from bide.adapter import MESSAGE_PREFIX, Diagnosis, causes, epoch, excerpt
+from bide.adapter import MESSAGE_PREFIX, Diagnosis, causes, epoch, excerpt, latest
 from bide.adapter.why import (
     Account,
     EngineLimit,
@@ -133,7 +133,7 @@ class _Reading:
             ended=epoch(status.stopped_at),
             # When a task has failed, this only repeats the task's error.
             message=excerpt(status.message, 300) if self._state is State.STOPPED else "",
-            moved=max(filter(None, (epoch(p.status.stopped_at) for p in places)), default=None),
+            moved=latest(place.status.stopped_at for place in places),
             unfinished=[p.name for p in places if p.status.phase not in (*_WELL, *_BADLY)],
         )
 
@@ -152,7 +152,7 @@ class _Reading:
             before = [statuses.get(each) or _NO_STATUS for each in upstream.get(key, ())]
             due = epoch(status.queued_at)
             if before and all(each.phase in _WELL for each in before):
-                due = max(filter(None, (epoch(each.stopped_at) for each in before)), default=due)
+                due = latest(each.stopped_at for each in before) or due
             label = _MAP_NAME.sub(r"\1", node.name.rpartition(".")[2])
             label = f"{label} ({key})" if label not in ("", key) else key
             place = parent.inner(node, status, due, f"{parent.name}/{label}".lstrip("/"))
