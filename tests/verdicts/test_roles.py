@@ -3,7 +3,7 @@
 import pytest
 
 from bide import History, PolicyError, observe
-from bide.plugins import installed_plugins, judge_of
+from bide.plugins import installed_plugins, judge_of, task_of
 from bide.verdicts.policy import SitePolicy
 from tests.builders import T0, action_after, cause_of, diagnosis_of, exited, pod, running, waiting
 
@@ -142,3 +142,10 @@ def test_a_site_names_its_own_injected_containers():
 def test_a_mistake_in_the_list_is_named(table):
     with pytest.raises(PolicyError, match=r"\[containers\]"):
         SitePolicy.from_toml(f"[containers]\n{table}")
+
+
+def test_argos_containers_are_told_apart_in_a_pod_that_has_only_statuses():
+    pasted = pod(running(name="wait"), running(), init=[exited(0, name="init")], meta=ARGO)
+    del pasted["spec"]
+    task = task_of(installed_plugins(), observe(pasted)[0].pod)
+    assert (task.main, task.helpers) == (("main",), ("init", "wait"))

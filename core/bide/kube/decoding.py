@@ -6,7 +6,6 @@ that is ten times as deep as Python's stack.
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -105,11 +104,13 @@ class Decoder(Generic[T]):
 
     def changes(self, lines: bytes | memoryview) -> Iterator[tuple[str, T | Unreadable]]:
         """The type and object of each line of a watch. A line of type ERROR raises."""
-        with suppress(*UNREADABLE):  # a bookmark or an error has another shape, too
+        try:
             changes = self._read_changes(lines)
-            if "ERROR" not in map(_TYPE, changes):
-                return map(_TYPE_AND_OBJECT, changes)
-        return self._changes_one_by_one(lines)
+        except UNREADABLE:  # a bookmark or an error has another shape, too
+            return self._changes_one_by_one(lines)
+        if "ERROR" in map(_TYPE, changes):
+            return self._changes_one_by_one(lines)
+        return map(_TYPE_AND_OBJECT, changes)
 
     def _changes_one_by_one(
         self, lines: bytes | memoryview

@@ -62,23 +62,26 @@ def began(diagnosis: Diagnosis, pod: Pod, now: float) -> float:
 
     A node's clock can be wrong, and a repeated Event keeps the time of its first occurrence.
     """
-    if diagnosis.since is None:
+    if (since := diagnosis.since) is None:
         return now
-    since = max(diagnosis.since, epoch(pod.metadata.creation_timestamp) or 0.0)
+    if (made := epoch(pod.metadata.creation_timestamp) or 0.0) > since:
+        since = made
     for _, end in _spells_of_work(pod, now):
         since = max(since, end)
-    return min(now, since)
+    return since if since < now else now
 
 
 def _spells_of_work(pod: Pod, now: float) -> list[tuple[float, float]]:
     """The start and end of each init container's run, and of each run before a restart."""
     spells, inits = [], pod.status.init_container_statuses
     for status in inits + pod.status.container_statuses:
-        run = status.last_state.terminated if status.state.waiting else None
-        if status.state.terminated and not run and status in inits:
-            run = status.state.terminated
-        end = epoch(run.finished_at) if run and not pod.is_sidecar(status.name) else None
-        if run and end and end <= now:
+        state = status.state
+        run = status.last_state.terminated if state.waiting else None
+        if state.terminated and not run and status in inits:
+            run = state.terminated
+        if not run or pod.is_sidecar(status.name):
+            continue
+        if (end := epoch(run.finished_at)) and end <= now:
             spells.append((epoch(run.started_at) or 0.0, end))
     return spells
 
@@ -132,7 +135,7 @@ class SharedClocks:
             del reports[key]
 
     def knows_run_of(self, pod: Pod) -> bool:
-        return _run(pod) in self._runs
+        return bool(self._runs) and _run(pod) in self._runs
 
     def forget_stale(self, now: float) -> None:
         self._tidied = now

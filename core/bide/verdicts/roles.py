@@ -53,7 +53,7 @@ class Roles(Struct, frozen=True, gc=False):
     @property
     def helpers(self) -> tuple[str, ...]:
         """The containers that are not the user's."""
-        return (*self.engines, *(name for name, _ in self.injected))
+        return (*self.engines, *dict(self.injected))
 
     def is_users(self, name: str) -> bool:
         return name not in self.engines and not (self.injected and name in dict(self.injected))

@@ -29,7 +29,9 @@ def diagnose_start(pod: Pod, roles: Roles, events: tuple[Event, ...]) -> Diagnos
     for status in pod.statuses:
         if (waiting := status.state.waiting) and not waiting.is_routine:
             troubles.append(_diagnose_container(pod, roles, status, waiting, events))
-    return min(troubles, key=_urgency) if troubles else None
+    if len(troubles) > 1:
+        troubles.sort(key=_urgency)
+    return troubles[0] if troubles else None
 
 
 def diagnose_delay(pod: Pod, roles: Roles, events: tuple[Event, ...]) -> Diagnosis | None:

@@ -25,9 +25,7 @@ def diagnose_progress(pod: Pod, roles: Roles) -> Diagnosis:
             return _before_the_work(pod, roles, status)
         if status.started is False and not roles.is_users(status.name):  # its startup probe fails
             return _before_the_work(pod, roles, status)
-    running = [status for status in regular if status.state.running]
-    # A regular container that runs while its siblings wait may be only a helper of theirs.
-    if running and not any(status.state.waiting for status in regular):
+    if running := _running(regular):
         for status in running:
             if roles.is_users(status.name):
                 return Diagnosis(causes.RUNNING, f"container {status.name} is running")
@@ -36,6 +34,17 @@ def diagnose_progress(pod: Pod, roles: Roles) -> Diagnosis:
         return Diagnosis(causes.RUNNING, "the pod is running")
     evidence = f"{pod.spec.node_name or 'the node'} is preparing the pod"
     return Diagnosis(causes.STARTING, evidence, _SLOW_START, since=_last_step(pod))
+
+
+def _running(regular: tuple[ContainerStatus, ...]) -> list[ContainerStatus]:
+    """The containers that run. None count while a sibling waits, as they may be its helpers."""
+    running = []
+    for status in regular:
+        if status.state.waiting:
+            return []
+        if status.state.running:
+            running.append(status)
+    return running
 
 
 def _before_the_work(pod: Pod, roles: Roles, status: ContainerStatus) -> Diagnosis:

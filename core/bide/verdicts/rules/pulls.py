@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from bide.verdicts import causes
-from bide.verdicts.diagnosis import Diagnosis, excerpt
+from bide.verdicts.diagnosis import Cause, Diagnosis, excerpt
 from bide.verdicts.objects import ContainerStatus, Event, Pod, Waiting
 from bide.verdicts.rules.wording import (
     NETWORK_FAULT,
@@ -181,8 +181,7 @@ def diagnose_pull(
 ) -> Diagnosis | None:
     """The trouble with one waiting container's image, if it has any."""
     image = _volume_image(pod, waiting) or pod.container(status.name).image or status.image
-    own = [event for event in events if _concerns(event, status.name, image)]
-    failures = [event for event in own if _FAILED_EVENT.match(event.message)]
+    own, failures = _pull_events(events, status.name, image)
     reported = waiting.reason in _FAILING or waiting.reason in _BY_REASON
     if not reported and not (failures and waiting.is_routine):
         return None
@@ -196,18 +195,36 @@ def diagnose_pull(
     row = _BY_REASON.get(waiting.reason) or _classify(f"{waiting.reason}: {error}")
     if waiting.reason == "ImageInspectError" and row is not _INVALID:  # no registry was asked
         row = _BUSY_RUNTIME if row.cause is causes.REGISTRY_DOWN else _DAMAGED_STORE
-    telling = failures[:4] + failures[4:][-4:]  # to read a flood of them would hold up other pods
-    alike = [e.first_seen for e in telling if _classify(_error_in(e)).cause == row.cause]
-    detail = _root_cause(error) or waiting.reason
-    evidence = f"container {status.name} cannot get image {excerpt(image, 300)}: {detail}"
-    since = min(filter(None, alike), default=None)
-    found = Diagnosis(row.cause, evidence, row.hint, excerpt(image, 300), since)
+    subject, detail = excerpt(image, 300), _root_cause(error) or waiting.reason
+    evidence = f"container {status.name} cannot get image {subject}: {detail}"
+    since = _first_of(failures, row.cause) if failures else None
+    found = Diagnosis(row.cause, evidence, row.hint, subject, since)
     if reported:
         return found
     # An Event is sent at once, while the status can follow some seconds later. Until it does, the
     # Event gives the words, and the pod is treated as one that is starting.
     unconfirmed = replace(causes.STARTING, name=row.cause.name, meaning=row.cause.meaning)
     return Diagnosis(unconfirmed, evidence, row.hint, since=failures[-1].last_seen, presumed=found)
+
+
+def _pull_events(
+    events: tuple[Event, ...], container: str, image: str
+) -> tuple[list[Event], list[Event]]:
+    """The Events about this container's pull, and those of them that say why it failed."""
+    own, failures = [], []
+    for event in events:
+        if _concerns(event, container, image):
+            own.append(event)
+            if _FAILED_EVENT.match(event.message):
+                failures.append(event)
+    return own, failures
+
+
+def _first_of(failures: list[Event], cause: Cause) -> float | None:
+    """When a pull first failed for this cause."""
+    telling = failures[:4] + failures[4:][-4:]  # to read a flood of them would hold up other pods
+    alike = [e.first_seen for e in telling if _classify(_error_in(e)).cause == cause]
+    return min(filter(None, alike), default=None)
 
 
 def _volume_image(pod: Pod, waiting: Waiting) -> str:

@@ -123,7 +123,7 @@ def _diagnose_unanswered(pod: Pod, events: tuple[Event, ...]) -> Diagnosis:
     evidence = excerpt(f"{scheduler} has not placed the pod yet")
     hint = "If this lasts, check that the scheduler is running."
     reasons = ("FailedScheduling", "FailedResourceClaimCreation")
-    if said := next((event for event in reversed(events) if event.reason in reasons), None):
+    if events and (said := next((e for e in reversed(events) if e.reason in reasons), None)):
         message = said.message[:8000]
         on_fargate = _diagnose_fargate(message) if "fargate" in scheduler else None
         if found := on_fargate or _diagnose_device_claim(message):
