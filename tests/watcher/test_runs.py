@@ -222,6 +222,27 @@ def test_a_forged_owner_or_a_garbled_run_harms_no_other_pod(bare_sandbox, stage,
     assert not [call for call in proxy.calls if "default" in call.path]
 
 
+def test_a_waiting_pod_that_gets_another_owner_goes_by_that_run(api, stage, serve):
+    run = Run(stage, "argo", status={"phase": "Running"})
+    version, kind = OWNERS["argo"]
+    head = {"apiVersion": version, "kind": kind}
+    other = api.create(head | {"metadata": {"name": "other"}}, stage.name)["metadata"]
+    owner = head | {"name": "other", "uid": other["uid"], "controller": True}
+    with serve():
+        for name in ("adopted", "left"):
+            run.pod(name, THROTTLED)
+            stage.marked(name)
+        api.patch("pods", "adopted", stage.name, {"metadata": {"ownerReferences": [owner]}})
+        run.pod("later", THROTTLED)
+        stage.marked("later")  # so the Watcher has seen the new owner
+        run.end()
+        until(lambda: stage.is_going("left") and stage.is_going("later"))
+        assert not stage.is_going("adopted")
+
+        api.delete(kind, "other", stage.name)
+        until(lambda: stage.is_going("adopted"))
+
+
 def test_no_run_is_watched_or_read_while_no_pod_waits(bare_sandbox, stage, tmp_path):
     run = Run(stage, "argo", status={"phase": "Running"})
     run.pod("p", running())
@@ -239,15 +260,40 @@ def test_no_run_is_watched_or_read_while_no_pod_waits(bare_sandbox, stage, tmp_p
     assert not [call for call in proxy.calls if "flyteworkflows" in call.path]
 
 
+def grant(sandbox, stage, home, *, runs):
+    """Give bide its roles, with or without the one that the first release did not have."""
+    text = printed("-n", stage.name, f"--bide-namespace={home}")
+    kinds = objects(text, "ServiceAccount", "Role", "RoleBinding")
+    given = [each for each in kinds if runs or not each["metadata"]["name"].endswith("-runs")]
+    kubectl(sandbox, "apply", text=yaml.safe_dump_all(given))
+
+
+@pytest.mark.soak
+def test_a_pod_that_came_while_runs_could_not_be_read_goes_once_they_can(
+    bare_sandbox, api, tmp_path
+):
+    stage, home = Stage(api), Stage(api).name
+    grant(bare_sandbox, stage, home, runs=False)
+    run = Run(stage, "argo", status={"phase": "Running"})
+    with Serve(as_account(bare_sandbox, api, home, tmp_path), stage.name):
+        run.pod("first", THROTTLED)
+        stage.marked("first")  # by now the watch has been refused
+        api.delete("pods", "first", stage.name)
+        run.pod("second", THROTTLED)
+        stage.marked("second")
+        run.end()
+        assert not stage.is_going("second")
+
+        grant(bare_sandbox, stage, home, runs=True)
+        until(lambda: stage.is_going("second"))
+
+
 @pytest.mark.soak
 def test_with_the_first_releases_roles_it_serves_and_says_once_what_it_lacks(
     bare_sandbox, api, tmp_path
 ):
     stage, home = Stage(api), Stage(api).name
-    text = printed("-n", stage.name, f"--bide-namespace={home}")
-    kinds = objects(text, "ServiceAccount", "Role", "RoleBinding")
-    older = [each for each in kinds if not each["metadata"]["name"].endswith("-runs")]
-    kubectl(bare_sandbox, "apply", text=yaml.safe_dump_all(older))
+    grant(bare_sandbox, stage, home, runs=False)
     run = Run(stage, "flyte", **execution({"n0": (1, 0, 0)}))
     with Serve(as_account(bare_sandbox, api, home, tmp_path), stage.name) as server:
         run.pod("run-n0-0", THROTTLED, unready_for=150)

@@ -58,27 +58,32 @@ class Case:
 
     def note_change(self, pod: Pod, shared: SharedClocks) -> None:
         """Take note of a new version of the pod."""
+        if self.success and pod.status.phase == "Succeeded":
+            return
         meta, known = pod.metadata, self.started
         description = hash(pack((meta.labels, meta.annotations, meta.owner_references)))
         if description != self.description:
             self.description, self.task = description, None
+        fresh = set()
         for status in pod.statuses:
             if status.name not in known and status.has_started:
-                self._note_start(pod, status.name, shared)
+                fresh.add(status.name)
+        if fresh:
+            self._add_started(pod, fresh, shared)
 
     def note_starts(self, pod: Pod, started: list[str], shared: SharedClocks) -> None:
         """Remember that these containers have started, as Events say. Those can name any."""
         if self.started.issuperset(started):
             return
         own = {each.name for each in pod.spec.containers + pod.spec.init_containers + pod.statuses}
-        for name in {name if name in own else "" for name in started} - self.started:
-            self._note_start(pod, name, shared)
-        self.idle = None
+        fresh = {name if name in own else "" for name in started} - self.started
+        self._add_started(pod, fresh, shared)
 
-    def _note_start(self, pod: Pod, name: str, shared: SharedClocks) -> None:
+    def _add_started(self, pod: Pod, names: set[str], shared: SharedClocks) -> None:
         if shared.knows_run_of(pod) and not pod.finished:
-            shared.withdraw(pod, pod.container(name).image)
-        self.started, self.idle = _alike(self.started | {name}), None
+            for name in names:
+                shared.withdraw(pod, pod.container(name).image)
+        self.started, self.idle = _alike(self.started | names), None
 
     def hands_off(self, pod: Pod, task: Task) -> str:
         """Why bide must not end this pod, or "" if it may."""

@@ -75,9 +75,14 @@ class Runs:
         self._watcher, self._pods = watcher, pods
         self._sources = watcher.namespace.server.shared(live_runs)
         self._followers: dict[str, _Follower] = {}
+        # By the pod's UID. Its task is recognised anew when its owner changes, and so is its run.
+        self._followed: dict[str, tuple[Task, _Run]] = {}
 
     def follow(self, pod: Pod, task: Task) -> Standing | None:
         """The pod's standing, which is kept current from now on. None until it has been read."""
+        uid = pod.metadata.uid
+        if (known := self._followed.get(uid)) and known[0] is task:
+            return known[1].standings[uid]
         (kind, source), owner = self._sources.get(task.engine, (None, None)), pod.metadata.owner
         if not (kind and source and owner and kind.made(pod) and OBJECT_NAME.fullmatch(owner.name)):
             return UNKNOWN
@@ -86,7 +91,9 @@ class Runs:
             follower = _Follower(watcher.namespace, kind, source, self._pods, watcher.work.add)
             self._followers[task.engine] = follower
             watcher.spawn(follower.run())
-        return follower.follow(pod.metadata.uid, owner)
+        run = follower.follow(uid, owner)
+        self._followed[uid] = task, run
+        return run.standings[uid]
 
     def confirm(self, pod: Pod, task: Task) -> bool:
         """Whether a followed pod's standing is fresh. If not, the pod comes up when it is."""
@@ -99,8 +106,9 @@ class Runs:
         return counts and (attempt is None or attempt.allowed is None)
 
     def forget(self, uid: str) -> None:
-        for follower in self._followers.values():
-            follower.unfollow(uid)
+        if self._followed.pop(uid, None):
+            for follower in self._followers.values():
+                follower.unfollow(uid)
 
 
 class _Follower(Controller):
@@ -130,16 +138,20 @@ class _Follower(Controller):
         with self._watching:
             await super().run()
 
-    def follow(self, uid: str, owner: OwnerReference) -> Standing | None:
+    def follow(self, uid: str, owner: OwnerReference) -> _Run:
         # By name too, so that a pod with a forged reference cannot have a real run misread.
         key = f"{owner.uid} {owner.name}"
         if self._run_of.get(uid) != key:
             self.unfollow(uid)
-            run = self._runs.setdefault(key, _Run(owner.name))
+            if not (run := self._runs.get(key)):
+                run = self._runs[key] = _Run(owner.name)
             self._run_of[uid] = key
-            run.standings[uid] = UNKNOWN if self._must_do_without() else None
-            self.work.add(key)
-        return self._runs[key].standings[uid]
+            if self._must_do_without():  # every run is read if the watch connects after all
+                run.standings[uid] = UNKNOWN
+            else:
+                run.standings[uid] = None
+                self.work.add(key)
+        return self._runs[key]
 
     def confirm(self, uid: str) -> bool:
         run = self._runs[key := self._run_of[uid]]

@@ -19,7 +19,10 @@ _OVERDUE = 30.0
 
 
 class StrandedPods:
-    """The part of a Watcher that reports such pods, and forces their delete if it may."""
+    """The part of a Watcher that reports such pods, and forces their delete if it may.
+
+    `on_verdict` hears of each such pod that an engine made.
+    """
 
     def __init__(
         self, watcher: Controller, actions: Actions, on_verdict: Callable[[Pod, Verdict], None]
@@ -44,7 +47,6 @@ class StrandedPods:
             return False
         if task:  # the Runner counts its own
             self._on_verdict(pod, found.verdict)
-            watcher.meter.judged(uid, found.verdict)
         watcher.tell(uid, Transition.on(found.verdict, Kind.NODE_DEAD), pod)
         may_force = watcher.namespace.server.force_deletes and (task is None or task.owned)
         if may_force and facts.dead_since is not None:

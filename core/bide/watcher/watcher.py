@@ -52,8 +52,8 @@ class Watcher(Controller):
         on_verdict: Callable[[Pod, Verdict], None] = lambda pod, verdict: None,
     ) -> None:
         super().__init__(namespace, "watcher", WATCHER_LEASE)
-        self._judge, self._now = namespace.judge, self.clock.now
-        self._on_verdict = on_verdict
+        # Keep to 29 attributes, with the base's: CPython reads and stores more than that slowly.
+        self._judge, self._on_verdict = namespace.judge, on_verdict
         self._cases: dict[str, Case] = {}
         self._outage_ended: float | None = None
         self._yunikorn = YuniKornPods(namespace.server, self.work.add)
@@ -65,7 +65,7 @@ class Watcher(Controller):
         remedies = namespace.server.mutates and not namespace.observe
         self._losses = LossKeeper(self, self._ledger) if remedies else None
         self._actions = Actions(self, self._ledger, self._losses)
-        self._stranded = StrandedPods(self, self._actions, on_verdict)
+        self._stranded = StrandedPods(self, self._actions, self._judged)
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
         return [self._yunikorn.run(), *([self._losses.run()] if self._losses else [])]
@@ -87,14 +87,13 @@ class Watcher(Controller):
         if case.written_over == pod.metadata.resource_version:
             return
         if case.success and pod.status.phase == "Succeeded":
-            self._on_verdict(pod, case.success)
-            self.meter.judged(key, case.success)
+            self._judged(pod, case.success)
             return
         if not case.task:  # as also when its labels or annotations have changed
             if is_ignored(pod):
                 return
             self._recognise(pod, case)
-        task, now = case.task, self._now()
+        task, now = case.task, self.clock.now()
         if pod.metadata.deletion_timestamp and self._stranded.check(pod, task, case, now):
             return
         if task:
@@ -112,6 +111,10 @@ class Watcher(Controller):
         if pod := pod or self._pods.get(key):
             meta = pod.metadata
             self.recorder.record(transition, meta.name, meta, pod=meta.name, uid=meta.uid)
+
+    def _judged(self, pod: Pod, verdict: Verdict) -> None:
+        self._on_verdict(pod, verdict)
+        self.meter.judged(pod.metadata.uid, verdict)
 
     def _recognise(self, pod: Pod, case: Case) -> None:
         tell = partial(self.tell, pod.metadata.uid)
@@ -149,7 +152,7 @@ class Watcher(Controller):
             self.namespace.server.reaper.seen_gone(uid)
 
     def _on_recovery(self) -> None:
-        self._outage_ended = self._now()
+        self._outage_ended = self.clock.now()
         self.on_lead()
 
     def _on_event(self, event: Event) -> None:
@@ -159,8 +162,7 @@ class Watcher(Controller):
     def _handle(self, pod: Pod, task: Task, case: Case, now: float) -> None:
         mark, uid = read_mark(pod), pod.metadata.uid
         if mark and mark.ended_at is not None:
-            self._on_verdict(pod, mark.verdict)
-            self.meter.judged(uid, mark.verdict)
+            self._judged(pod, mark.verdict)
             if (standing := self._standing(pod, task, case, now)) and standing.given_up:
                 self._remove_leftover(pod, task, case, standing, now)
             else:
@@ -180,22 +182,22 @@ class Watcher(Controller):
         case.clocks = found.history.clocks
         for problem in found.problems:
             self.tell(uid, problem, pod)
-        self._on_verdict(pod, found.verdict)
-        self.meter.judged(uid, found.verdict)
-        if found.diagnosis.cause is causes.SUCCEEDED and pod.status.phase == "Succeeded":
-            case.success = found.verdict
-        if found.diagnosis.cause is causes.RUN_TIMEOUT:
+        verdict, cause = found.verdict, found.diagnosis.cause
+        self._judged(pod, verdict)
+        if cause is causes.SUCCEEDED and pod.status.phase == "Succeeded":
+            case.success = verdict
+            self.work.forget(uid)
+        if cause is causes.RUN_TIMEOUT:
             self._end_overrun(found, case, now)
             return
-        routine = found.diagnosis.cause.routine
-        standing = self._standing(pod, task, case, now, routine)
+        standing = self._standing(pod, task, case, now, cause.routine)
         if standing and standing.given_up:
             self._remove_leftover(pod, task, case, standing, now)
-        elif not routine and task.owned and case.may_be_idle(pod):
+        elif not cause.routine and task.owned and case.may_be_idle(pod):
             self._actions.find_idle(pod, task, case)
-        elif (action := found.verdict.action) is Action.NONE:
-            if found.verdict.deadline:
-                self.work.add_at(uid, found.verdict.deadline)
+        elif (action := verdict.action) is Action.NONE:
+            if verdict.deadline:
+                self.work.add_at(uid, verdict.deadline)
             if mark and mark.action is not Action.NONE:
                 self._actions.store(found, case, Outlook())
         elif action is Action.WAIT:
@@ -227,7 +229,7 @@ class Watcher(Controller):
     ) -> Standing | None:
         """What the pod's run says of it, or None while that is being read."""
         meta = pod.metadata
-        if pod.finished or meta.deletion_timestamp or case.has_worked() or not task.owned:
+        if case.has_worked() or pod.finished or meta.deletion_timestamp or not task.owned:
             self._runs.forget(meta.uid)
             return UNKNOWN
         if routine and now < (due := (epoch(meta.creation_timestamp) or 0.0) + _USUAL_START):
