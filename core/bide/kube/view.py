@@ -93,7 +93,7 @@ class View(Mapping[str, T]):
         self._is_compared = False
         self._packed: dict[str, bytes] = {}
         self._bytes = 0
-        self._unlisted: set[str] = set()
+        self._unlisted: dict[str, None] = {}  # an empty set takes three times the room
 
     def __getitem__(self, uid: str) -> T:
         packed, recent = self._packed[uid], self._recent.pop(uid, None)
@@ -138,17 +138,17 @@ class View(Mapping[str, T]):
             self.remove_listener(listener)
 
     def begin_listing(self) -> None:
-        self._unlisted = set(self._packed)
+        self._unlisted = dict.fromkeys(self._packed)
 
     def end_listing(self) -> None:
-        gone, self._unlisted = self._unlisted, set()
+        gone, self._unlisted = self._unlisted, {}
         for uid in gone:
             self._drop(uid)
 
     def put(self, item: T | Unreadable) -> None:
         source, uid = self.source, item.metadata.uid
         if self._unlisted:
-            self._unlisted.discard(uid)
+            self._unlisted.pop(uid, None)
         if isinstance(item, Unreadable):
             return self._pass_over(item, f"it cannot be read: {item.why}")
         if source.trim:

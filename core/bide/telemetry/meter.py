@@ -62,7 +62,7 @@ class Meter:
         self.state: Callable[[], tuple[bool, bool]] | None = None
         self._now = clock.monotonic
         self._tally_of: dict[str, Tally] = {}
-        self._causes: set[str] = set()
+        self._causes: dict[str, None] = {}  # an empty set takes three times the room
 
     def tally(self, verdict: Verdict) -> Tally:
         if tally := self.tallies.get((verdict.cause, verdict.action)):
@@ -116,7 +116,7 @@ class Meter:
 
     def _bounded(self, cause: str) -> str:
         if len(self._causes) < MOST_CAUSES and len(cause) <= _LONGEST_CAUSE:
-            self._causes.add(cause)
+            self._causes[cause] = None
         return cause if cause in self._causes else _OTHER
 
 
